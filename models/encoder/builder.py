@@ -1,0 +1,115 @@
+"""From a layout's nodes to their encoders, bottom up."""
+
+from functools import singledispatchmethod
+
+from rllib_ext.errors import SpaceError
+from rllib_ext.ragged import Layout
+from rllib_ext.ragged.composites import Network
+from rllib_ext.ragged.leaves import Categories, Flags, Leaf, Numbers
+from rllib_ext.ragged.lists import Characters, ListNode
+from rllib_ext.ragged.node import Node
+from rllib_ext.ragged.paths import ROWS, Path, column_name
+from rllib_ext.ragged.tables import Table
+
+from ..options import Options
+from .graphs import MessagePassing
+from .leaves import Coded, Image, Scaled, Unscaled, UsersOwn, image_shape
+from .lists import Bag, Pooled, Trigrams
+from .relative import RelativeToField, RelativeToRow
+from .run import Field
+from .weights import Weights
+
+
+class Builder:
+    def __init__(
+        self, layout: Layout, options: Options, weights: Weights, skip: Path | None
+    ) -> None:
+        self.layout, self.options, self.weights, self.skip = layout, options, weights, skip
+        #: Those in no other list: the entities that attend to each other.
+        self.outer_lists: list[Pooled] = []
+        self.users_own: list[UsersOwn] = []
+        self._factories = {
+            layout.find(name, Leaf, "The option 'encoders'")[0]: factory
+            for name, factory in options.encoders.items()
+        }
+        self._origins = {
+            layout.find(name, Numbers, "The option 'relative'")[0]: origin
+            for name, origin in options.relative.items()
+        }
+
+    def fields(self, node: Node, path: Path) -> list[Field]:
+        """The encoders whose outputs, side by side, stand for `node`."""
+        if path == self.skip or (isinstance(node, Leaf) and not node.size):
+            return []
+        weights = self.weights.under(column_name(path))
+        if path in self._factories:
+            self.users_own.append(UsersOwn(path, self._factories[path](node, weights)))
+            return [self.users_own[-1]]
+        fields: list[Field] = self._encode(node, path, weights)
+        return fields
+
+    @singledispatchmethod
+    def _encode(self, node: Node, path: Path, weights: Weights) -> list[Field]:
+        children = node.children().items()
+        return [field for key, child in children for field in self.fields(child, (*path, key))]
+
+    @_encode.register
+    def _numbers(self, node: Numbers, path: Path, weights: Weights) -> list[Field]:
+        if path in self._origins:
+            return [self._relative(Scaled(weights, path, node), self._origins[path])]
+        if image_shape(node):
+            return [Image(weights, path, node, self.options.width)]
+        return [Scaled(weights, path, node)]
+
+    @_encode.register
+    def _categories(self, node: Categories, path: Path, weights: Weights) -> list[Field]:
+        return [Coded(weights, path, node, self.options.width)]
+
+    @_encode.register
+    def _flags(self, node: Flags, path: Path, weights: Weights) -> list[Field]:
+        return [Unscaled(path, node)]
+
+    @_encode.register
+    def _list(self, node: ListNode, path: Path, weights: Weights) -> list[Field]:
+        row, row_path, options = node.row_node, (*path, ROWS), self.options
+        plain = not isinstance(node, Characters | Table) and row_path not in self._factories
+        if plain and ROWS in path and isinstance(row, Categories) and not row.shape:
+            if row.counts <= Bag.MAX_KINDS:
+                return [Bag(weights, path, int(row.counts), options.position)]
+        fields = self.fields(row, row_path)
+        if isinstance(node, Characters):
+            fields = [Trigrams(path, fields[0])]
+        pooled = Pooled(weights, path, fields, options.width, options.position)
+        if ROWS not in path and not isinstance(node, Characters):
+            self.outer_lists.append(pooled)
+        return [pooled]
+
+    @_encode.register
+    def _graph(self, node: Network, path: Path, weights: Weights) -> list[Field]:
+        (nodes,) = self.fields(node.node, (*path, "nodes", ROWS))
+        edges = self.fields(node.edge, (*path, "edges", ROWS, "edges"))[0] if node.edge else None
+        graph = MessagePassing(
+            weights, path, nodes, edges, self.options.width, self.options.position
+        )
+        if ROWS not in path:
+            self.outer_lists.append(graph)
+        return [graph]
+
+    def _relative(self, field: Scaled, origin: str | int) -> Field:
+        name, lists = column_name(field.path), _enclosing_lists(field.path)
+        if isinstance(origin, int):
+            if not lists or origin < 0:
+                raise SpaceError(f"{name} cannot be relative to row {origin}: it has no such row.")
+            return RelativeToRow(field, lists[-1], origin)
+        path, leaf = self.layout.find(origin, Numbers, "The option 'relative'")
+        shared = _enclosing_lists(path)
+        if leaf.size != field.width or shared != lists[: len(shared)]:
+            raise SpaceError(
+                f"{name} cannot be relative to {column_name(path)}. The origin needs the same "
+                "size, and must lie outside any list that the field is not in."
+            )
+        return RelativeToField(field, path, lists[len(shared) :])
+
+
+def _enclosing_lists(path: Path) -> list[Path]:
+    return [path[:depth] for depth, key in enumerate(path) if key == ROWS]

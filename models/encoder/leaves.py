@@ -1,0 +1,153 @@
+"""Encoders of single columns."""
+
+from typing import Any
+
+import numpy as np
+
+from rllib_ext.errors import SpaceError
+from rllib_ext.ragged.leaves import Categories, Leaf, Numbers
+from rllib_ext.ragged.paths import Path, column_name
+
+from .ops import Ops, Tensor
+from .run import Run
+from .weights import Initial, Linear, Weights
+
+#: More categories than this get a learned embedding in place of a one-hot code.
+MAX_ONE_HOT = 64
+MAX_CATEGORIES = 10_000_000
+_FLOAT_LIMIT = 1e38
+
+
+class Scaled:
+    """Numbers: to [-1, 1] by their bounds, or squashed logarithmically where they have none."""
+
+    def __init__(self, weights: Weights, path: Path, leaf: Numbers) -> None:
+        self.path, self.width = path, leaf.size
+        bounded = leaf.bounded.ravel()
+        low, high = (bound.astype(np.float64).ravel() for bound in (leaf.low, leaf.high))
+        nearest_zero = np.clip(0.0, low, high)
+        low, high = np.where(bounded, low, nearest_zero), np.where(bounded, high, nearest_zero)
+        centre, scale = (low + high) / 2, 2 / np.where(high > low, high - low, 2.0)
+        # Shift before rounding to float32, or Box(1e9, 1e9 + 10) would hold one value.
+        is_wide = not np.can_cast(leaf.stored_dtype, np.float32)
+        self.dtype = "float64" if is_wide else "float32"
+        self.centre = weights.constant("centre", centre, self.dtype) if centre.any() else None
+        self.scale = weights.constant("scale", scale, self.dtype) if (scale != 1).any() else None
+        self.squashes = not bounded.all()
+        self.bounded = weights.constant("bounded", bounded, "bool") if bounded.any() else None
+
+    def __call__(self, run: Run) -> Tensor:
+        x = self.read(run)
+        return self.rescale(run.ops, x - run.ops.weight(self.centre) if self.centre else x)
+
+    def read(self, run: Run) -> Tensor:
+        ops = run.ops
+        x = ops.cast(ops.reshape(run.column(self.path), (-1, self.width)), self.dtype)
+        return ops.clip(x, -_FLOAT_LIMIT, _FLOAT_LIMIT) if self.squashes else x
+
+    def rescale(self, ops: Ops, x: Tensor) -> Tensor:
+        """Scale differences from the centre, or from any other origin."""
+        x = ops.cast(x * ops.weight(self.scale) if self.scale else x, "float32")
+        if not self.squashes:
+            return x
+        squashed = ops.log1p(ops.clip(x, 0.0, None)) - ops.log1p(ops.clip(x * -1.0, 0.0, None))
+        return ops.where(ops.weight(self.bounded), x, squashed) if self.bounded else squashed
+
+
+class Unscaled:
+    """Flags, as they are."""
+
+    def __init__(self, path: Path, leaf: Leaf) -> None:
+        self.path, self.width = path, leaf.size
+
+    def __call__(self, run: Run) -> Tensor:
+        return run.ops.cast(run.ops.reshape(run.column(self.path), (-1, self.width)), "float32")
+
+
+class Coded:
+    """Categories: one-hot where there are few, and embedded where there are many."""
+
+    def __init__(self, weights: Weights, path: Path, leaf: Categories, width: int) -> None:
+        counts = leaf.counts.ravel()
+        self.path, self.branches, total = path, len(counts), int(counts.sum())
+        if total > MAX_CATEGORIES:
+            raise SpaceError(
+                f"{column_name(path)} has {total} categories, and the limit is {MAX_CATEGORIES}. "
+                "Declare a quantity as a Box, and leave an id out with the option 'ignore'."
+            )
+        self.offsets = weights.constant("offsets", counts.cumsum() - counts, "int64")
+        self.table, self.width = None, total
+        if counts.max() > MAX_ONE_HOT:
+            each = max(width // self.branches, 4)
+            self.table = weights.add("embedding", Initial((total, each), 0.5))
+            self.width = self.branches * each
+        elif self.branches == 1:
+            self.table = weights.constant("one_hot", np.eye(total))
+
+    def __call__(self, run: Run) -> Tensor:
+        ops = run.ops
+        index = ops.cast(run.column(self.path), "int64")
+        if self.branches > 1:
+            index = ops.reshape(index, (-1, self.branches)) + ops.weight(self.offsets)
+        if self.table:
+            codes = ops.gather(ops.weight(self.table), ops.reshape(index, (-1,)))
+        else:
+            rows = ops.count(index)
+            index = index + ops.reshape(ops.arange(rows) * self.width, (-1, 1))
+            codes = ops.histogram(ops.reshape(index, (-1,)), rows * self.width)
+        return ops.reshape(codes, (-1, self.width))
+
+
+def image_shape(leaf: Numbers) -> tuple[int, int, int, bool] | None:
+    """Height, width, channels and whether channels come first, if `leaf` looks like an image."""
+    shape = leaf.shape
+    if len(shape) == 2 and leaf.dtype == "uint8" and min(shape) >= 16:
+        return shape[0], shape[1], 1, False
+    if len(shape) != 3:
+        return None
+    channels_first = shape[0] < min(shape[1:]) and shape[1] == shape[2] or 4 >= shape[0] < shape[2]
+    height, width, channels = (*shape[1:], shape[0]) if channels_first else shape
+    return (height, width, channels, channels_first) if min(height, width) >= 5 else None
+
+
+class Image:
+    """3 x 3 convolutions that halve the picture down to 8 x 8, then one dense layer."""
+
+    def __init__(self, weights: Weights, path: Path, leaf: Numbers, width: int) -> None:
+        shape = image_shape(leaf)
+        assert shape
+        height, across, channels, self.channels_first = shape
+        self.pixels = Scaled(weights, path, leaf)
+        self.shape = leaf.shape if self.channels_first else (height, across, channels)
+        self.layers: list[tuple[str, str, int]] = []
+        while len(self.layers) < 2 or max(height, across) > 8:
+            stride = 2 if max(height, across) > (4 if self.layers else 8) else 1
+            outputs = min(16 * 2 ** len(self.layers), 32)
+            layer = weights.under(f"convolution{len(self.layers)}")
+            kernel = Initial((3, 3, channels, outputs), np.sqrt(2 / (9 * channels)))
+            self.layers.append(
+                (layer.add("kernel", kernel), layer.add("bias", Initial((outputs,))), stride)
+            )
+            height, across, channels = -(-height // stride), -(-across // stride), outputs
+        self.flat, self.width = height * across * channels, 4 * width
+        self.dense = Linear(weights.under("dense"), self.flat, self.width)
+
+    def __call__(self, run: Run) -> Tensor:
+        ops = run.ops
+        x = ops.reshape(self.pixels(run), (-1, *self.shape))
+        if self.channels_first:
+            x = ops.transpose(x, (0, 2, 3, 1))
+        for kernel, bias, stride in self.layers:
+            x = ops.relu(ops.convolve(x, ops.weight(kernel), ops.weight(bias), stride))
+        return ops.relu(self.dense(ops, ops.reshape(x, (-1, self.flat))))
+
+
+class UsersOwn:
+    """An encoder from the option `encoders`."""
+
+    def __init__(self, path: Path, encoder: Any) -> None:
+        self.path, self.encoder = path, encoder
+        self.width = int(encoder.width)
+
+    def __call__(self, run: Run) -> Tensor:
+        return self.encoder(run.ops, run.column(self.path))

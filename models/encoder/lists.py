@@ -1,0 +1,140 @@
+"""Encoders of records and lists."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rllib_ext.ragged.paths import ROWS, Path
+
+from .ops import Tensor
+from .run import Field, Run
+from .weights import Initial, Linear, Weights
+
+#: The leading places of a list that each have a code of their own.
+NAMED_PLACES = 8
+
+
+class Joined:
+    """A record: its fields side by side."""
+
+    def __init__(self, fields: Sequence[Field]) -> None:
+        self.fields = fields
+        self.width = sum(field.width for field in fields)
+
+    def parts(self, run: Run) -> list[Tensor]:
+        return [field(run) for field in self.fields]
+
+    def __call__(self, run: Run) -> Tensor:
+        parts = self.parts(run)
+        return parts[0] if len(parts) == 1 else run.ops.concat(parts)
+
+
+class Ones:
+    """Stands in where a row or an observation has no field, so that every layer has an input."""
+
+    width = 1
+
+    def __init__(self, within: Path | None) -> None:
+        self.within = within
+
+    def __call__(self, run: Run) -> Tensor:
+        ops = run.ops
+        if self.within is None:
+            index = ops.arange(run.count(None))
+        else:
+            index = run.segments(self.within).owner
+        return ops.reshape(ops.cast(index * 0 + 1, "float32"), (-1, 1))
+
+
+class Place:
+    """Where a row stands: a code for each leading place, and a number that rises to 1 at the end."""
+
+    width = NAMED_PLACES + 1
+
+    def __init__(self, weights: Weights, path: Path) -> None:
+        self.path = path
+        self.codes = weights.constant("places", np.eye(NAMED_PLACES + 1, NAMED_PLACES))
+
+    def parts(self, run: Run) -> list[Tensor]:
+        ops, segments = run.ops, run.segments(self.path)
+        codes = ops.gather(
+            ops.weight(self.codes), ops.clip(run.slots(self.path), None, NAMED_PLACES)
+        )
+        remaining = ops.gather(segments.lengths, segments.owner) - segments.position
+        return [codes, 1.0 / ops.reshape(ops.cast(remaining, "float32"), (-1, 1))]
+
+
+class Pooled:
+    """A list: two layers that all rows share, then their maximum, mean and number."""
+
+    def __init__(
+        self, weights: Weights, path: Path, fields: Sequence[Field], width: int, position: bool
+    ) -> None:
+        self.path, self.width = path, 2 * width + 1
+        self.row = Joined(fields or [Ones(path)])
+        self.place = Place(weights, path) if position else None
+        muted = Place.width if position else 0
+        self.first = Linear(weights.under("first"), self.row.width + muted, width, muted=muted)
+        self.second = Linear(weights.under("second"), width, width)
+
+    def embed(self, run: Run) -> Tensor:
+        """Each row on its own, before the last ReLU."""
+        ops = run.ops
+        parts = self.row.parts(run) + (self.place.parts(run) if self.place else [])
+        return self.second(ops, ops.relu(self.first(ops, ops.concat(parts))))
+
+    def __call__(self, run: Run) -> Tensor:
+        ops, segments = run.ops, run.segments(self.path)
+        if self.path not in run.rows:
+            run.rows[self.path] = ops.relu(self.embed(run))
+        rows = run.rows[self.path]
+        lengths = ops.reshape(ops.cast(segments.lengths, "float32"), (-1, 1))
+        total = ops.segment_sum(rows, segments.owner, ops.count(lengths))
+        mean = total / ops.clip(lengths, 1.0, None)
+        return ops.concat([ops.segment_max(rows, segments), mean, ops.log1p(lengths)])
+
+
+class Bag:
+    """An inner list of a few kinds, such as items. Counting them needs no network for each row."""
+
+    MAX_KINDS = 16
+    _ORDER_WIDTH = 8
+
+    def __init__(self, weights: Weights, path: Path, kinds: int, position: bool) -> None:
+        self.path, self.kinds = path, kinds
+        self.width = kinds + self._ORDER_WIDTH * position
+        self.cells = kinds * (NAMED_PLACES + 1 if position else 1)
+        self.order = None
+        if position:
+            self.totals = weights.constant("totals", np.tile(np.eye(kinds), (NAMED_PLACES + 1, 1)))
+            self.order = weights.add("order", Initial((self.cells, self._ORDER_WIDTH)))
+
+    def __call__(self, run: Run) -> Tensor:
+        ops, segments = run.ops, run.segments(self.path)
+        cell = segments.owner * self.cells + ops.cast(run.column((*self.path, ROWS)), "int64")
+        if self.order:
+            cell = cell + ops.clip(segments.position, None, NAMED_PLACES) * self.kinds
+        size = ops.count(segments.lengths) * self.cells
+        counts = ops.reshape(ops.histogram(cell, size), (-1, self.cells))
+        if not self.order:
+            return ops.log1p(counts)
+        totals = ops.log1p(ops.linear(counts, ops.weight(self.totals)))
+        # Capped, since the last place counts all later rows, of which there may be thousands.
+        return ops.concat([totals, ops.linear(ops.clip(counts, None, 1.0), ops.weight(self.order))])
+
+
+class Trigrams:
+    """A character of a text, with the two before it."""
+
+    def __init__(self, path: Path, character: Field) -> None:
+        self.path, self.character = path, character
+        self.width = 3 * character.width
+
+    def __call__(self, run: Run) -> Tensor:
+        ops, position = run.ops, run.segments(self.path).position
+        parts = [self.character(run)]
+        previous = ops.clip(ops.arange(ops.count(position)) - 1, 0, None)
+        has_previous = ops.reshape(ops.cast(position > 0, "float32"), (-1, 1))
+        for _ in range(2):
+            parts.append(ops.gather(parts[-1], previous) * has_previous)
+        return ops.concat(parts)

@@ -1,0 +1,86 @@
+"""The operations that the encoder is written in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeAlias
+
+#: A framework's tensor. It supports + - * / with its kind and with Python numbers, and > and <.
+Tensor: TypeAlias = Any
+
+
+@dataclass
+class Segments:
+    """Which rows belong to which list. All tensors are int64."""
+
+    #: (lists,)
+    lengths: Tensor
+    #: (lists,): the number of each list's first row.
+    starts: Tensor
+    #: (rows,): each row's list, ascending.
+    owner: Tensor
+    #: (rows,): each row's place in its list.
+    position: Tensor
+    #: For a binding's own use.
+    cache: dict[str, Any] = field(default_factory=dict)
+
+
+class Ops(Protocol):
+    """Values are float32 and indices int64, unless stated. Any number of rows may be 0."""
+
+    def weight(self, name: str) -> Tensor:
+        """A weight or a constant that `Weights` declared."""
+
+    def cast(self, x: Tensor, dtype: str) -> Tensor:
+        """To "float32", "float64" or "int64"."""
+
+    def count(self, x: Tensor) -> Any:
+        """The length of the first axis, as a number or a scalar tensor."""
+
+    def arange(self, count: Any) -> Tensor: ...
+
+    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor: ...
+
+    def transpose(self, x: Tensor, axes: Sequence[int]) -> Tensor: ...
+
+    def concat(self, parts: Sequence[Tensor], axis: int = 1) -> Tensor: ...
+
+    def columns(self, x: Tensor, start: int, stop: int) -> Tensor:
+        """x[:, start:stop]"""
+
+    def gather(self, x: Tensor, index: Tensor) -> Tensor:
+        """x[index], for an index of one axis."""
+
+    def row_sum(self, x: Tensor) -> Tensor:
+        """(n, m) to (n, 1)."""
+
+    def clip(self, x: Tensor, low: float | None, high: float | None) -> Tensor: ...
+
+    def where(self, condition: Tensor, x: Tensor, otherwise: Tensor | float) -> Tensor: ...
+
+    def relu(self, x: Tensor) -> Tensor: ...
+
+    def log1p(self, x: Tensor) -> Tensor: ...
+
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        """x @ weight + bias"""
+
+    def layer_norm(self, x: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
+        """Over the last axis, with an epsilon of 1e-5."""
+
+    def convolve(self, x: Tensor, kernel: Tensor, bias: Tensor, stride: int) -> Tensor:
+        """(n, h, w, in) by (3, 3, in, out), after one pixel of zeros on every side."""
+
+    def segments(self, lengths: Tensor, rows: Any) -> Segments:
+        """`rows` is the sum of `lengths`, or None where that is not known."""
+
+    def histogram(self, index: Tensor, size: Any, values: Tensor | None = None) -> Tensor:
+        """(size,): the sum of the `values`, by default 1, at each index."""
+
+    def segment_sum(self, x: Tensor, owner: Tensor, count: Any) -> Tensor:
+        """(rows, m) to (count, m). `owner` need not be sorted."""
+
+    def segment_max(self, x: Tensor, segments: Segments) -> Tensor:
+        """(rows, m) to (lists, m), for x >= 0. An empty list gives 0. Ties share the gradient."""
+
+    def attend(self, qkv: Tensor, segments: Segments, heads: int) -> Tensor:
+        """(rows, 3 * m) to (rows, m): scaled dot-product attention within each list."""

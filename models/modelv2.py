@@ -1,0 +1,110 @@
+"""What the torch and TensorFlow ModelV2 classes share."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+from ray.rllib.models import MODEL_DEFAULTS, ModelCatalog
+from ray.rllib.policy.sample_batch import SampleBatch
+from ray.rllib.utils.spaces.space_utils import get_original_space
+
+from rllib_ext.errors import ObservationError, SettingError
+from rllib_ext.ragged import Layout
+
+from .encoder import EntityNetwork, Run, Tensor
+from .options import STORED, read_options, stored_layouts, with_spaces
+from .padding import unpad
+from .stock_sampler import CheckedObservations
+
+_UNUSED_SETTINGS = [
+    name
+    for name in MODEL_DEFAULTS
+    if name.startswith("conv_") or "_initializer" in name or name == "encoder_latent_dim"
+]
+
+
+def rows_space(layout: Layout) -> Box:
+    """What a policy on the fast sampler is told that it observes: one cell for each column."""
+    return Box(0, 0, (len(layout.columns),), np.int8)
+
+
+class EntityModelV2(CheckedObservations):
+    """The entity network around RLlib's `FullyConnectedNetwork`, for a framework to complete."""
+
+    ops: Any
+    view_requirements: dict[str, Any]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        # For `use_lstm`, RLlib derives a class that puts the LSTM after the whole model. Ours
+        # belongs after the backbone, before masks and `Select`, so build the plain class instead.
+        if "_wrapped_forward" in vars(cls):
+            return cls.__bases__[-1](*args, **kwargs)
+        return super().__new__(cls)
+
+    def build(
+        self,
+        obs_space: Any,
+        action_space: Any,
+        num_outputs: int,
+        model_config: dict[str, Any],
+        options: Mapping[str, Any],
+        framework: str,
+    ) -> None:
+        for name in _UNUSED_SETTINGS:
+            if model_config.get(name, MODEL_DEFAULTS[name]) != MODEL_DEFAULTS[name]:
+                raise SettingError(f"The entity model does not use the model setting {name!r}.")
+        config = {**model_config.get("custom_model_config", {}), **options}
+        if "observations" not in config.get(STORED, {}):
+            if config.get("tables"):
+                raise SettingError("The option 'tables' needs the sampler of rllib_ext.configure.")
+            config = with_spaces(config, get_original_space(obs_space), action_space)
+            if "custom_model_config" in model_config and model_config is not MODEL_DEFAULTS:
+                model_config["custom_model_config"] = config  # A checkpoint stores this.
+        self.reads_rows = bool(config[STORED].get("rows"))
+        #: Until this is set, RLlib is trying the model out on batches of zeros.
+        self.started = False
+        self.network = EntityNetwork(*stored_layouts(config), read_options(config))
+        head = self.network.head
+        if head.choices.limited and num_outputs != sum(p.width for p in self.network.actions.parts):
+            raise SettingError("custom_action_dist cannot be combined with masks or Select.")
+        self.backbone = ModelCatalog.get_model_v2(
+            Box(-np.inf, np.inf, (self.network.width,)),
+            action_space,
+            sum(head.inputs) if head.selects else num_outputs,
+            {**MODEL_DEFAULTS, **model_config, "custom_model": None, "custom_model_config": {}},
+            framework,
+            "backbone",
+        )
+        for name, requirement in self.backbone.view_requirements.items():
+            self.view_requirements.setdefault(name, requirement)
+
+    def encode_rows(self, rows: Any) -> tuple[Tensor, Run]:
+        raise NotImplementedError
+
+    def require_startup(self, rows: Any) -> None:
+        if self.started:
+            raise ObservationError(
+                f"This policy reads packed observations, not {type(rows).__name__} values. Pass "
+                "`layout.pack(observations).to_rows()`, or call rllib_ext.compute_actions."
+            )
+
+    def forward(self, input_dict: Any, state: list[Tensor], seq_lens: Tensor) -> tuple[Tensor, Any]:
+        observations = input_dict[SampleBatch.OBS]
+        if self.reads_rows:
+            features, run = self.encode_rows(observations)
+        else:
+            columns = list(unpad(self.ops, self.network.layout.root, observations))
+            features, run = self.network.encode(self.ops, columns)
+        inputs = {"obs": features, "obs_flat": features}
+        for name in (SampleBatch.PREV_ACTIONS, SampleBatch.PREV_REWARDS):
+            if name in self.backbone.view_requirements:
+                inputs[name] = input_dict[name]
+        outputs, state = self.backbone.forward(inputs, state, seq_lens)
+        return self.network.head.logits(run, outputs), state
+
+    def value_function(self) -> Tensor:
+        return self.backbone.value_function()
+
+    def get_initial_state(self) -> Any:
+        return self.backbone.get_initial_state()

@@ -1,0 +1,97 @@
+"""The options of the entity model, and the spaces that it was built for."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from rllib_ext.errors import FormatError, SettingError, suggestion
+from rllib_ext.ragged import ActionLayout, Layout
+from rllib_ext.ragged.custom import Conversion, conversions
+from rllib_ext.ragged.schema import from_schema, to_schema
+
+#: Of checkpoints. It covers the options, the names and meaning of weights, and pickled class names.
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Options:
+    """What `configure` takes as keywords. `docs/models.md` explains each."""
+
+    width: int = 32
+    position: bool = True
+    attention_layers: int = 0
+    attention_heads: int = 2
+    relative: Mapping[str, str | int] = field(default_factory=dict)
+    ignore: Sequence[str] = ()
+    tables: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    encoders: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    action_mask_key: str = "action_mask"
+
+    def __post_init__(self) -> None:
+        for name, least in (("width", 1), ("attention_layers", 0), ("attention_heads", 1)):
+            value = getattr(self, name)
+            self._require(name, type(value) is int and value >= least, f"an integer from {least}")
+        self._require("position", isinstance(self.position, bool), "true or false")
+        self._require("ignore", isinstance(self.ignore, list | tuple), "a list of fields")
+        for name, kind in (("relative", str | int), ("tables", Mapping), ("encoders", Callable)):
+            value = getattr(self, name)
+            fits = isinstance(value, Mapping) and all(isinstance(v, kind) for v in value.values())  # type: ignore[arg-type]
+            self._require(name, fits, "a mapping from fields, as docs/models.md shows")
+        if self.attention_layers:
+            divides = self.width % self.attention_heads == 0
+            self._require("attention_heads", divides, f"a divisor of width={self.width}")
+
+    def _require(self, name: str, fits: bool, wanted: str) -> None:
+        if not fits:
+            raise SettingError(
+                f"The option {name!r} must be {wanted}, not {getattr(self, name)!r}."
+            )
+
+    @classmethod
+    def parse(cls, options: Mapping[str, Any]) -> "Options":
+        known = [option.name for option in fields(cls)]
+        for name in options.keys() - known:
+            raise SettingError(
+                f"The entity model has no option {name!r}. {suggestion(name, known)}"
+            )
+        return cls(**options)
+
+    def layout(self, space: Any) -> Layout:
+        return Layout(space, ignore=self.ignore, tables=self.tables)
+
+
+#: The key, beside the options in a model's config, of what rllib_ext keeps there itself.
+STORED = "rllib_ext"
+
+
+def stamp(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Checked options, with all that another process or a later release needs to read them."""
+    read_options(options)
+    stored = {"format_version": FORMAT_VERSION, "conversions": dict(conversions)}
+    return {**options, STORED: stored | dict(options.get(STORED, {}))}
+
+
+def read_options(config: Mapping[str, Any]) -> Options:
+    """The options in a model's config. Spaces that were registered where it was made come along."""
+    stored = config.get(STORED, {})
+    if stored.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise FormatError(
+            f"The checkpoint has format version {stored['format_version']}, and this release of "
+            f"rllib_ext reads version {FORMAT_VERSION}. Upgrade rllib_ext."
+        )
+    for name, conversion in stored.get("conversions", {}).items():
+        conversions.setdefault(name, Conversion(*conversion))
+    return Options.parse({name: value for name, value in config.items() if name != STORED})
+
+
+def with_spaces(config: Mapping[str, Any], observations: Any, actions: Any) -> dict[str, Any]:
+    """`config` with schemas of both spaces, which RLlib's own serialisation would damage."""
+    config = stamp(config)
+    config[STORED]["observations"] = read_options(config).layout(observations).schema()
+    config[STORED]["actions"] = to_schema(ActionLayout(actions).root)
+    return config
+
+
+def stored_layouts(config: Mapping[str, Any]) -> tuple[Layout, ActionLayout]:
+    stored = config[STORED]
+    return Layout.from_schema(stored["observations"]), ActionLayout(from_schema(stored["actions"]))

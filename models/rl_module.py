@@ -1,0 +1,164 @@
+"""The entity model for RLlib's default API stack."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from ray.rllib.algorithms.appo.torch.default_appo_torch_rl_module import DefaultAPPOTorchRLModule
+from ray.rllib.algorithms.ppo.ppo_catalog import PPOCatalog
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.learner.utils import make_target_network
+from ray.rllib.core.models.catalog import Catalog
+from ray.rllib.core.rl_module.apis import TARGET_NETWORK_ACTION_DIST_INPUTS
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+from ray.rllib.core.rl_module.torch import TorchRLModule
+from torch import Tensor
+
+from rllib_ext.errors import SettingError, suggestion
+from rllib_ext.ragged import ActionLayout, RaggedBatch
+
+from .encoder import EntityNetwork, Run
+from .options import FORMAT_VERSION, read_options
+from .torch_kernels import use_quick_kernels
+from .torch_ops import TorchOps
+
+#: The key of the entity model's options in `model_config`.
+OPTIONS_KEY = "entity"
+
+Batch = dict[str, Any]
+
+_DEFAULTS = dataclasses.asdict(DefaultModelConfig())
+_UNUSED_SETTINGS = [name for name in _DEFAULTS if name.startswith(("conv_", "lstm_use_prev_"))]
+
+
+class EntityModuleBase(TorchRLModule):
+    """Puts the entity network around one of RLlib's default modules, which follows in the MRO.
+
+    That module is built for a flat Box of the network's features, so `model_config` holds for it.
+    """
+
+    backbone_catalog: type[Catalog]
+    #: The keys of `model_config` that the algorithm adds.
+    algorithm_settings: tuple[str, ...] = ()
+
+    def __init__(
+        self, *, model_config: Any = None, catalog_class: Any = None, **kwargs: Any
+    ) -> None:
+        if dataclasses.is_dataclass(model_config):
+            model_config = dataclasses.asdict(model_config)  # type: ignore[arg-type]
+        if catalog_class is not None:
+            self.backbone_catalog = catalog_class
+        model_config = {"max_seq_len": _DEFAULTS["max_seq_len"], **(model_config or {})}
+        # Past the default module's own `__init__`, which would build a catalog for the raw space.
+        TorchRLModule.__init__(self, model_config=model_config, **kwargs)
+        self.train()
+
+    def setup(self) -> None:
+        self._check_model_config()
+        options = read_options(self.model_config.get(OPTIONS_KEY, {}))
+        actions = ActionLayout(self.action_space)
+        self.network = EntityNetwork(options.layout(self.observation_space), actions, options)
+        self.entities = TorchOps(self.network)
+        features = spaces.Box(-np.inf, np.inf, (self.network.width,))
+        self.catalog = self.backbone_catalog(features, self._backbone_actions(), self.model_config)
+        self.action_dist_cls = self.backbone_catalog(
+            features, actions.policy_space(), self.model_config
+        ).get_action_dist_cls(self.framework)
+        super().setup()
+        use_quick_kernels(self)
+
+    def _check_model_config(self) -> None:
+        known = [*_DEFAULTS, *self.algorithm_settings, OPTIONS_KEY]
+        for name, value in self.model_config.items():
+            if name in _UNUSED_SETTINGS and value != _DEFAULTS[name]:
+                raise SettingError(f"The entity module does not use {name!r} in model_config.")
+            # A subclass may have settings of its own.
+            if name not in known and type(self).__module__.startswith("rllib_ext."):
+                raise SettingError(f"model_config has no key {name!r}. {suggestion(name, known)}")
+
+    def _backbone_actions(self) -> spaces.Space[Any]:
+        """An action space whose distribution has as many inputs as the head needs."""
+        head = self.network.head
+        return self.network.actions.policy_space(
+            [
+                limits.part.policy_space() if limits.target is None else spaces.Discrete(width)
+                for limits, width in zip(head.choices.limits, head.inputs, strict=True)
+            ]
+        )
+
+    def train(self, mode: bool = True) -> "EntityModuleBase":
+        # RLlib sets the mode around every forward pass, and walking the layers is slow.
+        if mode != self.training:
+            super().train(mode)
+        return self
+
+    def encode(self, observations: Any, entities: TorchOps | None = None) -> tuple[Tensor, Run]:
+        """Features, from packed rows under any leading axes, a `RaggedBatch` or raw observations."""
+        layout, leading = self.network.layout, None
+        if _are_rows(observations):
+            leading, observations = observations.shape[:-1], layout.from_rows(observations)
+        elif not isinstance(observations, RaggedBatch):
+            is_tensor = isinstance(observations, Tensor)
+            observations = layout.pack(
+                observations.numpy(force=True) if is_tensor else observations
+            )
+        features, run = (entities or self.entities).encode(observations)
+        if leading is None and self.is_stateful():
+            leading = (len(observations), 1)
+        return (features.view(*leading, -1) if leading else features), run
+
+    def logits(self, run: Run, outputs: Tensor) -> Tensor:
+        if not self.network.choices.limited:
+            return outputs
+        logits: Tensor = self.network.head.logits(run, outputs.flatten(0, -2))
+        return logits.view(*outputs.shape[:-1], -1)
+
+    def get_metadata(self) -> dict[str, Any]:
+        return {**super().get_metadata(), "rllib_ext_format_version": FORMAT_VERSION}
+
+
+def _are_rows(observations: Any) -> bool:
+    if not isinstance(observations, np.ndarray) or observations.dtype != object:
+        return False
+    return observations.ndim > 1 and isinstance(observations.flat[0], bytes)
+
+
+class EntityRLModule(EntityModuleBase, DefaultAPPOTorchRLModule):
+    """For PPO, APPO and IMPALA. Options go in `model_config={"entity": {...}}`."""
+
+    backbone_catalog = PPOCatalog
+
+    def _forward(self, batch: Batch, **kwargs: Any) -> Batch:
+        return self._around(super()._forward, batch)
+
+    def _forward_train(self, batch: Batch, **kwargs: Any) -> Batch:
+        return self._around(super()._forward_train, batch)
+
+    def _around(self, backbone: Any, batch: Batch) -> Batch:
+        features, run = self.encode(batch[Columns.OBS])
+        outputs: Batch = backbone({**batch, Columns.OBS: features})
+        outputs[Columns.ACTION_DIST_INPUTS] = self.logits(run, outputs[Columns.ACTION_DIST_INPUTS])
+        return outputs
+
+    def compute_values(self, batch: Batch, embeddings: Tensor | None = None) -> Any:
+        if embeddings is None:
+            batch = {**batch, Columns.OBS: self.encode(batch[Columns.OBS])[0]}
+        return super().compute_values(batch, embeddings)
+
+    def make_target_networks(self) -> None:
+        super().make_target_networks()
+        self._old_entities = make_target_network(self.entities)
+
+    def get_target_network_pairs(self) -> Sequence[Any]:
+        return [*super().get_target_network_pairs(), (self.entities, self._old_entities)]
+
+    def forward_target(self, batch: Batch) -> Batch:
+        features, run = self.encode(batch[Columns.OBS], self._old_entities)
+        outputs = super().forward_target({**batch, Columns.OBS: features})
+        key = TARGET_NETWORK_ACTION_DIST_INPUTS
+        return {key: self.logits(run, outputs[key])}
+
+    def get_non_inference_attributes(self) -> list[str]:
+        return [*super().get_non_inference_attributes(), "_old_entities"]

@@ -1,0 +1,140 @@
+"""Mends RLlib's own sampler, for policies whose model asks for it and for no others.
+
+RLlib's preprocessors match fields by order, check one step in a hundred, take any 128 numbers for
+Atari memory and ignore `start`. A model cannot see any of that, and RLlib gives it no say in its
+connectors, so importing this module wraps the function that creates them.
+"""
+
+from typing import Any
+
+import numpy as np
+from ray.rllib.connectors.action.immutable import ImmutableActionsConnector
+from ray.rllib.connectors.agent.obs_preproc import ObsPreprocessorConnector
+from ray.rllib.connectors.connector import ActionConnector, AgentConnector, ConnectorContext
+from ray.rllib.connectors.registry import register_connector
+from ray.rllib.connectors.util import create_connectors_for_policy
+from ray.rllib.evaluation import rollout_worker
+from ray.rllib.policy.sample_batch import SampleBatch
+from ray.rllib.utils.spaces.space_utils import get_original_space
+from ray.rllib.utils.typing import ActionConnectorDataType
+
+from rllib_ext.errors import SettingError
+from rllib_ext.ragged import ActionLayout, Choices
+from rllib_ext.ragged.leaves import Categories
+
+from .options import STORED, read_options, stored_layouts
+from .padding import Padder
+
+
+class CheckedObservations:
+    """A ModelV2 with this base gets checked observations, with every field in its right place."""
+
+
+class CheckedPreprocessor(ObsPreprocessorConnector):
+    """Takes the place of RLlib's preprocessor, in its sampler and in `compute_single_action`."""
+
+    def __init__(self, ctx: ConnectorContext, space: Any) -> None:
+        AgentConnector.__init__(self, ctx)
+        self.space = space
+        config = ctx.config["model"]["custom_model_config"]
+        self.padder = None if config.get(STORED, {}).get("rows") else Padder(space)
+        self.layout = self.padder.layout if self.padder else stored_layouts(config)[0]
+        self.choices = None
+        if STORED in config:
+            mask_key = read_options(config).action_mask_key
+            self.choices = Choices(self.layout, stored_layouts(config)[1], mask_key)
+
+    def is_identity(self) -> bool:
+        return False
+
+    def transform(self, ac_data: Any) -> Any:
+        def source(_: int) -> str:
+            return f"environment {ac_data.env_id}"
+
+        step = ac_data.data
+        for key in step.keys() & {SampleBatch.OBS, SampleBatch.NEXT_OBS}:
+            batch = self.layout.pack([step[key]], source)
+            if self.choices and not (step.get("terminateds") or step.get("truncateds")):
+                self.choices.check(batch, source)
+            step[key] = (self.padder.pad(batch) if self.padder else batch.to_rows())[0]
+        return ac_data
+
+    def to_state(self) -> tuple[str, Any]:
+        return CheckedPreprocessor.__name__, self.space
+
+    @staticmethod
+    def from_state(ctx: ConnectorContext, params: Any) -> "CheckedPreprocessor":
+        return CheckedPreprocessor(ctx, params)
+
+
+class AddActionStarts(ActionConnector):
+    """RLlib's distributions count from 0, whatever a space's `start` is."""
+
+    def __init__(self, ctx: ConnectorContext, space: Any) -> None:
+        super().__init__(ctx)
+        self.space, self.actions = space, ActionLayout(space)
+
+    def transform(self, ac_data: Any) -> Any:
+        action, states, fetches = ac_data.output
+        output = (self.shift(action), states, fetches)
+        return ActionConnectorDataType(ac_data.env_id, ac_data.agent_id, ac_data.input_dict, output)
+
+    def shift(self, action: Any) -> Any:
+        pairs = zip(self.actions.parts, self.actions.leaves(action), strict=True)
+        return self.actions.nest(
+            [
+                np.reshape(value, part.leaf.shape) + part.leaf.starts
+                if isinstance(part.leaf, Categories)
+                else value
+                for part, value in pairs
+            ]
+        )
+
+    def to_state(self) -> tuple[str, Any]:
+        return AddActionStarts.__name__, self.space
+
+    @staticmethod
+    def from_state(ctx: ConnectorContext, params: Any) -> "AddActionStarts":
+        return AddActionStarts(ctx, params)
+
+
+def _create_connectors(policy: Any, config: Any) -> None:
+    create_connectors_for_policy(policy, config)
+    if not isinstance(getattr(policy, "model", None), CheckedObservations):
+        return
+    if config.observation_filter != "NoFilter":
+        raise SettingError(
+            "observation_filter would shift list lengths and categories. Leave it unset: the "
+            "model scales numbers by their bounds."
+        )
+    ctx = ConnectorContext.from_policy(policy)
+    stored = policy.config["model"]["custom_model_config"].get(STORED, {})
+    space = get_original_space(policy.observation_space)
+    if not stored.get("rows") and not policy.agent_connectors[ObsPreprocessorConnector]:
+        raise SettingError(
+            "This model needs preprocessor_pref and _disable_preprocessor_api unset."
+        )
+    policy.agent_connectors.remove(ObsPreprocessorConnector.__name__)
+    policy.agent_connectors.prepend(CheckedPreprocessor(ctx, space))
+
+    starts = AddActionStarts(ctx, policy.action_space)
+    if stored.get("rows"):
+        starts = AddActionStarts(ctx, stored_layouts({STORED: stored})[1].root)
+    if any(
+        isinstance(part.leaf, Categories) and (part.starts.any() or len(part.leaf.shape) > 1)
+        for part in starts.actions.parts
+    ):
+        policy.action_connectors.insert_before(ImmutableActionsConnector.__name__, starts)
+        # `Algorithm.compute_single_action` skips the action connectors.
+        compute = policy.compute_single_action
+
+        def compute_single_action(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
+            action, *rest = compute(*args, **kwargs)
+            return starts.shift(action), *rest
+
+        policy.compute_single_action = compute_single_action
+
+
+register_connector(CheckedPreprocessor.__name__, CheckedPreprocessor)
+register_connector(AddActionStarts.__name__, AddActionStarts)
+rollout_worker.create_connectors_for_policy = _create_connectors

@@ -1,0 +1,134 @@
+"""The entity network in TensorFlow."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from .encoder import EntityNetwork, Run, Segments, Tensor
+from .encoder.head import FORBIDDEN
+
+
+class TFOps(tf.Module):
+    """Holds the network's weights, and binds `Ops`, eagerly or in a graph."""
+
+    def __init__(self, network: EntityNetwork) -> None:
+        super().__init__(name="entities")
+        # A closure, as `tf.Module` would search an attribute for variables and wrap its lists.
+        self._network = lambda: network
+        self.weights = {
+            name: tf.Variable(
+                tf.random.normal(initial.shape) * initial.deviation + initial.mean, name=name
+            )
+            for name, initial in network.weights.trainable.items()
+        }
+
+    def encode_rows(self, rows: Tensor) -> tuple[Tensor, Run]:
+        """From a (batch, columns) tensor of strings. Decoding in the graph needs no retracing."""
+        network = self._network()
+        arrays = []
+        for index, column in enumerate(network.layout.columns):
+            data = tf.strings.reduce_join(rows[:, index])
+            if column.dtype.kind == "u" and column.dtype.itemsize > 2:
+                values = tf.bitcast(tf.io.decode_raw(data, column.dtype.name[1:]), column.dtype)
+            else:
+                values = tf.io.decode_raw(data, column.dtype)
+            arrays.append(tf.reshape(values, (-1, *column.shape)) if column.size else values)
+        return network.encode(self, arrays)
+
+    def weight(self, name: str) -> Tensor:
+        if name in self.weights:
+            return tf.convert_to_tensor(self.weights[name])
+        return tf.constant(self._network().weights.constants[name])
+
+    def cast(self, x: Tensor, dtype: str) -> Tensor:
+        return tf.cast(x, dtype)
+
+    def count(self, x: Tensor) -> Tensor:
+        return tf.shape(x, tf.int64)[0]
+
+    def arange(self, count: Any) -> Tensor:
+        return tf.range(count, dtype=tf.int64)
+
+    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        return tf.reshape(x, shape)
+
+    def transpose(self, x: Tensor, axes: Sequence[int]) -> Tensor:
+        return tf.transpose(x, axes)
+
+    def concat(self, parts: Sequence[Tensor], axis: int = 1) -> Tensor:
+        return tf.concat(parts, axis)
+
+    def columns(self, x: Tensor, start: int, stop: int) -> Tensor:
+        return x[:, start:stop]
+
+    def gather(self, x: Tensor, index: Tensor) -> Tensor:
+        # The identity makes the gradient dense, which RLlib's clipping and statistics need.
+        return tf.gather(_dense_gradient(x) if x.dtype.is_floating else x, index)
+
+    def row_sum(self, x: Tensor) -> Tensor:
+        return tf.reduce_sum(x, 1, keepdims=True)
+
+    def argmax(self, x: Tensor) -> Tensor:
+        return tf.argmax(x, 1)[:, None]
+
+    def clip(self, x: Tensor, low: float | None, high: float | None) -> Tensor:
+        x = x if low is None else tf.maximum(x, low)
+        return x if high is None else tf.minimum(x, high)
+
+    def where(self, condition: Tensor, x: Tensor, otherwise: Any) -> Tensor:
+        return tf.where(condition, x, otherwise)
+
+    def relu(self, x: Tensor) -> Tensor:
+        return tf.nn.relu(x)
+
+    def log1p(self, x: Tensor) -> Tensor:
+        return tf.math.log1p(x)
+
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        return x @ weight if bias is None else x @ weight + bias
+
+    def layer_norm(self, x: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
+        mean, variance = tf.nn.moments(x, [1], keepdims=True)
+        return (x - mean) * tf.math.rsqrt(variance + 1e-5) * gain + bias
+
+    def convolve(self, x: Tensor, kernel: Tensor, bias: Tensor, stride: int) -> Tensor:
+        return tf.nn.conv2d(x, kernel, stride, [[0, 0], [1, 1], [1, 1], [0, 0]]) + bias
+
+    def segments(self, lengths: Tensor, rows: Any) -> Segments:
+        starts = tf.cumsum(lengths, exclusive=True)
+        places = self.arange(tf.reduce_sum(lengths) if rows is None else rows)
+        # Each list that starts at or before a row adds one. `tf.repeat` would pad to the longest.
+        marks = tf.math.unsorted_segment_sum(tf.ones_like(starts), starts, self.count(places) + 1)
+        owner = tf.cumsum(marks)[:-1] - 1
+        return Segments(lengths, starts, owner, places - tf.gather(starts, owner))
+
+    def histogram(self, index: Tensor, size: Any, values: Tensor | None = None) -> Tensor:
+        values = tf.ones_like(index, tf.float32) if values is None else values
+        return tf.scatter_nd(index[:, None], values, tf.cast([size], tf.int64))
+
+    def segment_sum(self, x: Tensor, owner: Tensor, count: Any) -> Tensor:
+        return tf.math.unsorted_segment_sum(x, owner, count)
+
+    def segment_max(self, x: Tensor, segments: Segments) -> Tensor:
+        count = self.count(segments.lengths)
+        return tf.maximum(tf.math.unsorted_segment_max(x, segments.owner, count), 0.0)
+
+    def attend(self, qkv: Tensor, segments: Segments, heads: int) -> Tensor:
+        """Lists are padded to the batch's longest."""
+        width = int(qkv.shape[1]) // 3
+        count = self.count(segments.lengths)
+        longest = tf.maximum(tf.reduce_max(segments.lengths), 1)
+        places = segments.owner * longest + segments.position
+        padded = self.segment_sum(qkv, places, count * longest)
+        padded = tf.reshape(padded, (count, longest, 3, heads, width // heads))
+        q, k, v = tf.unstack(tf.transpose(padded, (2, 0, 3, 1, 4)), 3)
+        present = tf.sequence_mask(segments.lengths, longest)[:, None, None, :]
+        scores = tf.matmul(q, k, transpose_b=True) * (width // heads) ** -0.5
+        mixed = tf.nn.softmax(tf.where(present, scores, FORBIDDEN)) @ v
+        return self.gather(tf.reshape(tf.transpose(mixed, (0, 2, 1, 3)), (-1, width)), places)
+
+
+@tf.custom_gradient
+def _dense_gradient(x: Tensor) -> tuple[Tensor, Any]:
+    return tf.identity(x), tf.convert_to_tensor

@@ -1,0 +1,151 @@
+"""The entity network in torch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rllib_ext.ragged import RaggedBatch
+
+from .encoder import EntityNetwork, Run, Segments
+from .torch_attention import attend
+
+_DTYPES = {"float32": torch.float32, "float64": torch.float64, "int64": torch.int64}
+
+
+class TorchOps(nn.Module):
+    """Holds the network's weights, and binds `Ops`."""
+
+    def __init__(self, network: EntityNetwork) -> None:
+        super().__init__()
+        self.network = network
+        for name, initial in network.weights.trainable.items():
+            deviation = torch.as_tensor(initial.deviation, dtype=torch.float32)
+            values = torch.randn(initial.shape) * deviation + initial.mean
+            self.register_parameter(name, nn.Parameter(values))
+        for name, constant in network.weights.constants.items():
+            self.register_buffer(name, torch.from_numpy(constant), persistent=False)
+        self.register_buffer("anchor", torch.zeros(0), persistent=False)
+        self.users_modules = nn.ModuleList(
+            encoder for encoder in network.users_encoders if isinstance(encoder, nn.Module)
+        )
+
+    @property
+    def device(self) -> torch.device:
+        return self.weight("anchor").device
+
+    def encode(self, batch: RaggedBatch) -> tuple[Tensor, Run]:
+        arrays = [torch.from_numpy(array) for array in batch.arrays]
+        if (device := self.device).type != "cpu":
+            arrays = [array.to(device, non_blocking=True) for array in arrays]
+        return self.network.encode(self, arrays)
+
+    def weight(self, name: str) -> Tensor:
+        # Not getattr, which costs as much as a small operation.
+        found = self._parameters[name] if name in self._parameters else self._buffers[name]
+        assert found is not None
+        return found
+
+    def cast(self, x: Tensor, dtype: str) -> Tensor:
+        return x if x.dtype is _DTYPES[dtype] else x.to(_DTYPES[dtype])
+
+    def count(self, x: Tensor) -> int:
+        return x.shape[0]
+
+    def arange(self, count: int) -> Tensor:
+        return torch.arange(count, device=self.device)
+
+    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        return x.reshape(shape)
+
+    def transpose(self, x: Tensor, axes: Sequence[int]) -> Tensor:
+        return x.permute(*axes)
+
+    def concat(self, parts: Sequence[Tensor], axis: int = 1) -> Tensor:
+        return torch.cat(list(parts), axis)
+
+    def columns(self, x: Tensor, start: int, stop: int) -> Tensor:
+        return x[:, start:stop]
+
+    def gather(self, x: Tensor, index: Tensor) -> Tensor:
+        return x.index_select(0, index)
+
+    def row_sum(self, x: Tensor) -> Tensor:
+        return x.sum(1, keepdim=True)
+
+    def argmax(self, x: Tensor) -> Tensor:
+        return x.argmax(1, keepdim=True)
+
+    def clip(self, x: Tensor, low: float | None, high: float | None) -> Tensor:
+        return x.clamp(low, high)
+
+    def where(self, condition: Tensor, x: Tensor, otherwise: Any) -> Tensor:
+        return torch.where(condition, x, otherwise)
+
+    def relu(self, x: Tensor) -> Tensor:
+        return x.relu()
+
+    def log1p(self, x: Tensor) -> Tensor:
+        return x.log1p()
+
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        return x.mm(weight) if bias is None else bias.addmm(x, weight)
+
+    def layer_norm(self, x: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
+        return functional.layer_norm(x, gain.shape, gain, bias)
+
+    def convolve(self, x: Tensor, kernel: Tensor, bias: Tensor, stride: int) -> Tensor:
+        x = functional.conv2d(x.permute(0, 3, 1, 2), kernel.permute(3, 2, 0, 1), bias, stride, 1)
+        return x.permute(0, 2, 3, 1)
+
+    def segments(self, lengths: Tensor, rows: int | None) -> Segments:
+        if lengths.is_cpu:  # numpy is several times quicker at this integer work.
+            counts = lengths.numpy()
+            starts = counts.cumsum() - counts
+            owner = np.arange(len(counts)).repeat(counts)
+            position = np.arange(len(owner)) - starts[owner]
+            return Segments(lengths, *map(torch.from_numpy, (starts, owner, position)))
+        firsts = lengths.cumsum(0) - lengths
+        owners = torch.repeat_interleave(lengths, output_size=rows)
+        return Segments(lengths, firsts, owners, self.arange(len(owners)) - firsts[owners])
+
+    def histogram(self, index: Tensor, size: int, values: Tensor | None = None) -> Tensor:
+        if values is None:
+            values = torch.ones(1, device=index.device).expand(len(index))
+        return values.new_zeros(size).scatter_add_(0, index, values)
+
+    def segment_sum(self, x: Tensor, owner: Tensor, count: int) -> Tensor:
+        return x.new_zeros(count, x.shape[1]).index_add_(0, owner, x)
+
+    def segment_max(self, x: Tensor, segments: Segments) -> Tensor:
+        reduce = _SegmentMax.apply if x.requires_grad else _segment_max
+        maxima: Tensor = reduce(x, segments.owner, len(segments.lengths))
+        return maxima
+
+    def attend(self, qkv: Tensor, segments: Segments, heads: int) -> Tensor:
+        return attend(qkv, segments, heads)
+
+
+def _segment_max(x: Tensor, owner: Tensor, count: int) -> Tensor:
+    index = owner[:, None].expand_as(x)
+    return x.new_zeros(count, x.shape[1]).scatter_reduce_(0, index, x, "amax")
+
+
+class _SegmentMax(torch.autograd.Function):
+    """The gradient of `scatter_reduce`, in a third of the time."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, owner: Tensor, count: int) -> Tensor:
+        maxima = _segment_max(x, owner, count)
+        ctx.save_for_backward(x, owner, maxima)
+        return maxima
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        x, owner, maxima = ctx.saved_tensors
+        wins = maxima.index_select(0, owner).eq_(x)
+        ties = torch.zeros_like(maxima).index_add_(0, owner, wins).clamp_(min=1)
+        return wins.mul_((gradient / ties).index_select(0, owner)), None, None

@@ -1,0 +1,93 @@
+"""Observations as flat columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .node import Column
+from .paths import Path, column_name
+
+
+@dataclass(frozen=True, eq=False)
+class RaggedBatch:
+    """`count` observations: one array for each column, with the rows of all lists joined."""
+
+    columns: tuple[Column, ...]
+    arrays: Sequence[np.ndarray]
+    count: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        """The array of a column, such as `obs[].items` (lengths) or `obs[].items[]` (values)."""
+        return self.as_dict()[name]
+
+    def as_dict(self) -> dict[str, np.ndarray]:
+        return {column_name(c.path): a for c, a in zip(self.columns, self.arrays, strict=True)}
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays)
+
+    def take(self, indices: np.ndarray) -> "RaggedBatch":
+        """The observations at `indices`, in that order."""
+        chosen: dict[Path | None, np.ndarray] = {None: indices}
+        arrays = []
+        for column, array in zip(self.columns, self.arrays, strict=True):
+            items = chosen[column.within]
+            arrays.append(array.take(items, axis=0))
+            if column.holds_lengths:
+                lengths = arrays[-1]
+                shifts = np.repeat(array.cumsum()[items] - lengths.cumsum(), lengths)
+                chosen[column.path] = shifts + np.arange(len(shifts))
+        return RaggedBatch(self.columns, arrays, len(indices))
+
+    @staticmethod
+    def concatenate(batches: Sequence["RaggedBatch"]) -> "RaggedBatch":
+        filled = [batch for batch in batches if batch.count] or batches[:1]
+        if len(filled) == 1:
+            return filled[0]
+        arrays = [np.concatenate(parts) for parts in zip(*(b.arrays for b in filled), strict=True)]
+        return RaggedBatch(filled[0].columns, arrays, sum(map(len, filled)))
+
+    def to_rows(self) -> np.ndarray:
+        """A (count, columns) object array of bytes, which RLlib can slice, shuffle and join."""
+        rows = np.empty((self.count, len(self.columns)), object)
+        bounds: dict[Path | None, np.ndarray] = {None: np.arange(self.count + 1)}
+        for index, (column, array) in enumerate(zip(self.columns, self.arrays, strict=True)):
+            items = bounds[column.within]
+            data, cuts = array.tobytes(), (items * item_bytes(column)).tolist()
+            rows[:, index] = [data[start:end] for start, end in zip(cuts, cuts[1:], strict=False)]
+            if column.holds_lengths:
+                bounds[column.path] = np.concatenate(([0], array.cumsum()))[items]
+        return rows
+
+    @staticmethod
+    def from_rows(columns: tuple[Column, ...], rows: np.ndarray) -> "RaggedBatch":
+        """The inverse of `to_rows`, over any leading axes. RLlib's padding reads as blank rows."""
+        rows = rows.reshape(-1, len(columns))
+        counts: dict[Path | None, int] = {None: len(rows)}
+        arrays = []
+        for column, cells in zip(columns, rows.T.tolist(), strict=True):
+            try:
+                data = bytearray().join(cells)
+            except TypeError:
+                blank = blank_cell(column)
+                data = bytearray().join([cell or blank for cell in cells])
+            arrays.append(
+                np.frombuffer(data, column.dtype).reshape(counts[column.within], *column.shape)
+            )
+            if column.holds_lengths:
+                counts[column.path] = int(arrays[-1].sum())
+        return RaggedBatch(columns, arrays, len(rows))
+
+
+def item_bytes(column: Column) -> int:
+    return column.dtype.itemsize * column.size
+
+
+def blank_cell(column: Column) -> bytes:
+    """This column's part of an observation of zeros and empty lists."""
+    return bytes(item_bytes(column) if column.within is None else 0)

@@ -1,0 +1,29 @@
+"""Names of places in an observation."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+Key: TypeAlias = str | int
+Path: TypeAlias = tuple[Key, ...]
+#: How users name a field: "players.location", a sequence of keys, or "" for the whole observation.
+FieldName: TypeAlias = str | int | Sequence[Key] | None
+
+#: The step from a list to its rows.
+ROWS = "[]"
+
+
+def column_name(path: Path) -> str:
+    """Such as `obs.players[].location`."""
+    return "obs" + "".join(ROWS if key == ROWS else f".{key}" for key in path)
+
+
+def field_name(name: FieldName) -> str:
+    """The dotted form of a path or of a user's name for it. Steps into rows are left out."""
+    if isinstance(name, str | int):
+        return str(name)
+    return ".".join(str(key) for key in name or () if key != ROWS)
+
+
+def subscripts(keys: Sequence[Key]) -> str:
+    """Such as `[2]["items"][0]`."""
+    return "".join(f'["{key}"]' if isinstance(key, str) else f"[{key}]" for key in keys)

@@ -1,0 +1,21 @@
+"""An action that picks an entity."""
+
+from typing import Any
+
+from gymnasium.spaces import Discrete
+
+from .paths import FieldName, field_name
+
+
+class Select(Discrete):  # type: ignore[type-arg]
+    """Picks one of the first `n` entities of the list at `path`; 0 where the list is empty.
+
+    `path` is dotted keys, such as "world.enemies", or "" where the observation is the list.
+    """
+
+    def __init__(self, path: FieldName, n: int, seed: Any = None) -> None:
+        super().__init__(n, seed=seed)
+        self.path = field_name(path)
+
+    def __repr__(self) -> str:
+        return f"Select({self.path!r}, {self.n})"

@@ -1,0 +1,1 @@
+"""`configure`, and the adapters to both API stacks: every use of RLlib's internals."""

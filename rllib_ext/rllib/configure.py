@@ -1,0 +1,151 @@
+"""Gives an AlgorithmConfig the entity model and the fast sampler."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms.dqn import DQNConfig
+from ray.rllib.algorithms.impala import IMPALAConfig
+from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.algorithms.sac import SACConfig
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.policy.policy import PolicySpec
+
+from rllib_ext import models
+from rllib_ext.errors import SettingError
+from rllib_ext.models.modelv2 import EntityModelV2
+from rllib_ext.models.options import Options, stamp
+from rllib_ext.models.rl_module import OPTIONS_KEY, EntityModuleBase, EntityRLModule
+
+from .new_stack.runner import ColumnarEnvRunner, ColumnarMultiAgentEnvRunner, ColumnarRunner
+from .old_stack.worker import ColumnarRolloutWorker
+from .refusals import refuse_unsupported
+from .registry import MODELS, register
+
+_STACK_CALL = (
+    "config.api_stack(enable_rl_module_and_learner={0}, enable_env_runner_and_connector_v2={0})"
+)
+
+
+def configure(config: Any, *, heuristics: Mapping[str, Any] | None = None, **options: Any) -> Any:
+    """A copy of `config` with the entity model and the fast sampler for its API stack and framework.
+
+    `options` are the entity model's. A model of the user's own is kept, on RLlib's sampler.
+    """
+    if not isinstance(config, AlgorithmConfig):
+        raise SettingError(f"configure takes an AlgorithmConfig, not a {type(config).__name__}.")
+    config = config.copy(copy_frozen=False)
+    _require_pairing(config)
+    new_stack = config.enable_env_runner_and_connector_v2
+    if _has_own_module(config) if new_stack else _has_own_model(config):
+        if options:
+            raise SettingError(f"The options {sorted(options)} are not for a model of your own.")
+        register()
+        return config
+    runner = config.env_runner_cls
+    if runner is not None and not issubclass(runner, ColumnarRunner | ColumnarRolloutWorker):
+        raise SettingError("rllib_ext cannot honour the setting 'env_runner_cls': it sets its own.")
+    refuse_unsupported(config)
+    if config.action_mask_key != Options.action_mask_key:
+        options.setdefault("action_mask_key", config.action_mask_key)
+    (_configure_new_stack if new_stack else _configure_old_stack)(config, options)
+    return config
+
+
+def _require_pairing(config: Any) -> None:
+    name = type(config).__name__.removesuffix("Config")
+    new_stack = config.enable_env_runner_and_connector_v2
+    if (
+        not isinstance(config, PPOConfig | IMPALAConfig | DQNConfig | SACConfig)
+        or config.is_offline
+    ):
+        raise SettingError(
+            f"rllib_ext does not run {name} as set. It runs PPO, APPO, IMPALA, DQN and SAC, online."
+        )
+    if isinstance(config, DQNConfig | SACConfig) and (
+        not new_stack or config.framework_str != "torch"
+    ):
+        raise SettingError(
+            f"{name} runs only on the new API stack, with torch. Call {_STACK_CALL.format(True)}."
+        )
+    if new_stack and config.framework_str != "torch":
+        raise SettingError(
+            f"TensorFlow runs only on the old API stack. Call {_STACK_CALL.format(False)}."
+        )
+
+
+def _model_configs(config: Any) -> list[dict[str, Any]]:
+    """The config's `model`, then each that a policy has of its own."""
+    specs = config.policies.values() if isinstance(config.policies, dict) else ()
+    overrides = [
+        (spec if isinstance(spec, PolicySpec) else PolicySpec(*spec)).config for spec in specs
+    ]
+    return [config.model, *(own["model"] for own in overrides if own and own.get("model"))]
+
+
+def _entity_class(custom_model: Any) -> type | None:
+    if isinstance(custom_model, str) and custom_model in MODELS:
+        custom_model = getattr(models, MODELS[custom_model])
+    is_ours = inspect.isclass(custom_model) and issubclass(custom_model, EntityModelV2)
+    return custom_model if is_ours else None
+
+
+def _has_own_model(config: Any) -> bool:
+    return any(
+        m.get("custom_model") and not _entity_class(m["custom_model"])
+        for m in _model_configs(config)
+    )
+
+
+def _configure_old_stack(config: Any, options: dict[str, Any]) -> None:
+    default = models.TorchEntityModel if config.framework_str == "torch" else models.TFEntityModel
+    for model in _model_configs(config):
+        model["custom_model"] = _entity_class(model.get("custom_model")) or default
+        model["custom_model_config"] = stamp({**model.get("custom_model_config", {}), **options})
+    if config.framework_str == "tf":
+        # A TensorFlow 1 graph takes observations through a placeholder of a fixed size.
+        register()
+        config.env_runner_cls = None
+        return
+    config.env_runner_cls = ColumnarRolloutWorker
+
+
+def _module_specs(config: Any) -> list[RLModuleSpec]:
+    spec = config._rl_module_spec
+    return (
+        list(spec.rl_module_specs.values())
+        if isinstance(spec, MultiRLModuleSpec)
+        else [spec]
+        if spec
+        else []
+    )
+
+
+def _has_own_module(config: Any) -> bool:
+    stock = config.get_default_rl_module_spec().module_class
+    classes = [spec.module_class for spec in _module_specs(config)]
+    return any(
+        cls and cls is not stock and not issubclass(cls, EntityModuleBase) for cls in classes
+    )
+
+
+def _configure_new_stack(config: Any, options: dict[str, Any]) -> None:
+    if config._rl_module_spec is None:
+        config._rl_module_spec = RLModuleSpec()
+    if isinstance(config._rl_module_spec, MultiRLModuleSpec):
+        for policy_id in config.policies:
+            config._rl_module_spec.rl_module_specs.setdefault(policy_id, RLModuleSpec())
+    for spec in _module_specs(config):
+        if not (spec.module_class and issubclass(spec.module_class, EntityModuleBase)):
+            spec.module_class = EntityRLModule
+        own = spec._get_model_config()
+        given = {**config.model_config.get(OPTIONS_KEY, {}), **own.get(OPTIONS_KEY, {}), **options}
+        spec.model_config = {**own, OPTIONS_KEY: stamp(given)}
+    config.env_runner_cls = (
+        ColumnarMultiAgentEnvRunner if config.is_multi_agent else ColumnarEnvRunner
+    )
+    # The runners do these connectors' work themselves.
+    config.add_default_connectors_to_env_to_module_pipeline = False
+    config.add_default_connectors_to_module_to_env_pipeline = False

@@ -1,0 +1,1 @@
+"""The collector on RLlib's RLModule stack."""

@@ -1,0 +1,119 @@
+"""Episodes as the new stack's callbacks know them."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any
+
+from ray.rllib.callbacks.utils import make_callback
+from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+
+from rllib_ext.rollout.groups import Observer, Step
+from rllib_ext.rollout.records import AgentID, Episode, Life, PolicyID
+
+from ..hooks import EPISODE_HOOKS, overrides
+from .episodes import episode_id
+
+
+class CallbackObserver(Observer):
+    """Where a callback wants one, keeps an episode of raw observations. It is never cut."""
+
+    def __init__(self, runner: Any) -> None:
+        self.runner = runner
+        self.watches_steps = overrides(runner._callbacks, *EPISODE_HOOKS) or any(
+            getattr(runner.config, f"callbacks_{hook}") for hook in EPISODE_HOOKS
+        )
+
+    def ended(self, episode: Episode) -> None:
+        if self.watches_steps and episode.outcome != "failed":
+            self._call("on_episode_end", episode, prev_episode_chunks=[])
+
+    def _call(self, hook: str, episode: Episode, **more: Any) -> None:
+        runner = self.runner
+        arguments = {
+            "episode": episode.view,
+            "env_runner": runner,
+            "metrics_logger": runner.metrics,
+            "env": runner.env,
+            "rl_module": runner.module,
+            "env_index": episode.env_index,
+        }
+        functions = getattr(runner.config, f"callbacks_{hook}")
+        make_callback(hook, runner._callbacks, functions, kwargs=arguments | more)
+
+    def _take_decision(self, life: Life) -> tuple[Any, dict[str, Any]]:
+        assert life.decision
+        (action, extras), life.decision = life.decision, None
+        return action, self.runner.actors[life.policy_id].nested(extras) if extras else {}
+
+
+class SingleAgentObserver(CallbackObserver):
+    def created(self, episode: Episode) -> None:
+        if self.watches_steps:
+            episode.view = SingleAgentEpisode(episode_id(episode))
+            self._call("on_episode_created", episode)
+
+    def started(self, episode: Episode, observations: Mapping[AgentID, Any], infos: Any) -> None:
+        episode.view.add_env_reset(deepcopy(observations[None]), infos[None])
+        self._call("on_episode_start", episode)
+
+    def stepped(self, episode: Episode, step: Step) -> None:
+        observation, reward, terminated, truncated, info = (values[None] for values in step)
+        action, extras = self._take_decision(episode.lives[0])
+        episode.view.add_env_step(
+            deepcopy(observation),
+            action,
+            reward,
+            info,
+            terminated=terminated,
+            truncated=truncated,
+            extra_model_outputs=extras,
+        )
+        self._call("on_episode_step", episode)
+
+
+class MultiAgentObserver(CallbackObserver):
+    def created(self, episode: Episode) -> None:
+        mapping = self.runner.config.policy_mapping_fn
+        episode.view = MultiAgentEpisode(episode_id(episode), agent_to_module_mapping_fn=mapping)
+        if self.watches_steps:
+            self._call("on_episode_created", episode)
+
+    def policy_for(self, episode: Episode, agent_id: AgentID) -> PolicyID:
+        policy_id: PolicyID = episode.view.module_for(agent_id)
+        return policy_id
+
+    def started(self, episode: Episode, observations: Mapping[AgentID, Any], infos: Any) -> None:
+        episode.view.add_env_reset(observations=deepcopy(observations), infos=infos)
+        self._call("on_episode_start", episode)
+
+    def stepped(self, episode: Episode, step: Step) -> None:
+        view, observations = episode.view, dict(deepcopy(step.observations))
+        decisions = {
+            life.agent_id: self._take_decision(life) for life in episode.lives if life.decision
+        }
+        latest = {life.agent_id: life for life in episode.lives}
+        for agent_id, own in list(view.agent_episodes.items()):
+            if own.is_done and not latest[agent_id].over:  # It came back, which RLlib cannot hold.
+                view._del_agent(agent_id)
+                view._agent_to_module_mapping[agent_id] = own.module_id
+            elif not own.is_done and latest[agent_id].over:
+                observations.setdefault(agent_id, own.get_observations(-1))
+        gone = {agent_id for agent_id, own in view.agent_episodes.items() if own.is_done}
+
+        def living(values: Mapping[AgentID, Any]) -> dict[AgentID, Any]:
+            return {key: value for key, value in values.items() if key not in gone}
+
+        view.add_env_step(
+            living(observations),
+            {agent_id: action for agent_id, (action, _) in decisions.items()},
+            dict.fromkeys(decisions, 0.0) | living(step.rewards),
+            living(step.infos),
+            terminateds=living(step.terminateds),
+            truncateds=living(step.truncateds),
+            extra_model_outputs={agent_id: extras for agent_id, (_, extras) in decisions.items()},
+        )
+        # RLlib ends an episode in which no agent lives, but one may yet return.
+        view.is_terminated = bool(step.terminateds.get("__all__"))
+        view.is_truncated = bool(step.truncateds.get("__all__"))
+        self._call("on_episode_step", episode)

@@ -1,0 +1,232 @@
+"""RLlib's env runners, with the collector as their loop."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from ray.rllib.callbacks.utils import make_callback
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.env import INPUT_ENV_SINGLE_SPACES, INPUT_ENV_SPACES
+from ray.rllib.env.env_context import EnvContext
+from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
+from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
+from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+from ray.rllib.utils.metrics import ENV_STEP_TIMER, RLMODULE_INFERENCE_TIMER, WEIGHTS_SEQ_NO
+
+from rllib_ext.errors import SettingError
+from rllib_ext.models.rl_module import EntityModuleBase
+from rllib_ext.rollout.actors import Decision, RandomActor
+from rllib_ext.rollout.collector import Collector, Rollout
+from rllib_ext.rollout.groups import Observer
+from rllib_ext.rollout.lanes import Lane, ModelLane
+from rllib_ext.rollout.log import Log
+from rllib_ext.rollout.records import Life, Waiting
+
+from ..environments import env_factory, first_seed, is_multi_agent, make_group, policy_spaces
+from ..failures import ReportsInputErrors
+from ..refusals import refuse_unsupported
+from .actor import ModuleActor
+from .callbacks import MultiAgentObserver, SingleAgentObserver
+from .episodes import multi_agent_episodes, single_agent_episodes
+from .metrics import log_rollout
+
+
+class _RunnersActor(ModuleActor):
+    """Marks each step with the weights that it was made with, and can play at random."""
+
+    def __init__(self, module: Any, runner: "ColumnarRunner") -> None:
+        super().__init__(module, runner.timestep)
+        self.runner, self.at_random = runner, False
+        self.random = RandomActor(
+            module.network.choices, runner.config.normalize_actions, runner._seed
+        )
+
+    def decide(self, waiting: Waiting) -> Decision:
+        decision = self.random.decide(waiting) if self.at_random else super().decide(waiting)
+        decision.extras[WEIGHTS_SEQ_NO] = np.full(len(waiting.slots), self.runner._weights_seq_no)
+        return decision
+
+
+class ColumnarRunner(ReportsInputErrors):
+    """What the runners for one agent and for many share. RLlib's class follows in the MRO."""
+
+    serves_many_agents: bool
+    config: Any
+    env: Any
+    metrics: Any
+    module: Any
+    spaces: Any
+    worker_index: int | None
+    num_workers: int
+    num_env_steps_sampled_lifetime: int
+    _callbacks: list[Any]
+    _seed: int | None
+    _weights_seq_no: int
+
+    def __init__(self, config: Any, **kwargs: Any) -> None:
+        self.config = config
+        self.lanes: dict[str, Lane] = {}
+        self.actors: dict[str, _RunnersActor] = {}
+        self.collector: Collector | None = None
+        self._counted: dict[Life, int] = {}
+        self._steps_before_sample = 0
+        with self._starting(is_remote=bool(kwargs.get("worker_index"))):
+            if (
+                not config.enable_env_runner_and_connector_v2
+                or config.is_multi_agent != self.serves_many_agents
+            ):
+                raise SettingError(
+                    "Call rllib_ext.configure after config.api_stack and config.multi_agent."
+                )
+            refuse_unsupported(config)
+            super().__init__(config=config, **kwargs)  # type: ignore[call-arg]
+
+    def make_env(self) -> None:
+        if self.env is not None:
+            self.env.close()
+        config, factory = self.config, env_factory(self.config)
+        context = EnvContext(
+            config.env_config, self.worker_index or 0, num_workers=self.num_workers
+        )
+
+        def make(index: int) -> Any:
+            return factory(copy.deepcopy(context.copy_with_overrides(vector_index=index)))
+
+        first = make(0)
+        if is_multi_agent(first) and not self.serves_many_agents:
+            raise SettingError(
+                "The environment has several agents. Name their policies, and map them, with "
+                "config.multi_agent(policies=..., policy_mapping_fn=...)."
+            )
+        self.env = make_group(first, make, config)
+        self.num_envs = self.env.num_envs
+        spaces = policy_spaces(
+            first, config, lambda agent: config.policy_mapping_fn(agent, MultiAgentEpisode())
+        )
+        shared = next(iter(spaces.values()))
+        self.spaces = {**spaces, INPUT_ENV_SPACES: shared, INPUT_ENV_SINGLE_SPACES: shared}
+        self.env.observation_space, self.env.action_space = shared
+        self.env.single_observation_space, self.env.single_action_space = shared
+        self.collector = Collector(self.env, self.lanes, self._observer(), self._first_seed())
+        arguments = {
+            "env_runner": self,
+            "metrics_logger": self.metrics,
+            "env": self.env,
+            "env_context": context,
+        }
+        make_callback(
+            "on_environment_created",
+            self._callbacks,
+            config.callbacks_on_environment_created,
+            kwargs=arguments,
+        )
+
+    def _first_seed(self) -> int | None:
+        return first_seed(self.config, self.worker_index or 0)
+
+    def get_spaces(self) -> Any:
+        return self.spaces
+
+    def timestep(self) -> int:
+        """An estimate of the steps that all runners have made, for exploration schedules."""
+        assert self.collector
+        own = self.collector.env_steps - self._steps_before_sample
+        return int(self.num_env_steps_sampled_lifetime + own * (self.config.num_env_runners or 1))
+
+    def _sample(
+        self,
+        *,
+        num_timesteps: int | None = None,
+        num_episodes: int | None = None,
+        explore: bool,
+        random_actions: bool = False,
+        force_reset: bool = False,
+    ) -> list[Any]:
+        collector = self.collector
+        assert collector
+        self._update_lanes()
+        for actor in self.actors.values():
+            actor.explore, actor.at_random = explore, random_actions
+        self._steps_before_sample = collector.env_steps
+        collector.totals.clear()
+        collector.needs_reset |= force_reset
+        if collector.needs_reset:
+            self._counted.clear()
+        if num_timesteps is not None:
+            rollout = collector.collect_steps(
+                num_timesteps, self.config.count_steps_by == "agent_steps"
+            )
+        else:
+            if self.config.in_evaluation:  # As in RLlib, each evaluation meets the same episodes.
+                collector.seed = self._first_seed()
+            rollout = collector.collect_episodes(num_episodes or 0)
+        log_rollout(self.metrics, self.config, rollout, self._counted)
+        for key, stage in (
+            (RLMODULE_INFERENCE_TIMER, "policies"),
+            (ENV_STEP_TIMER, "environments"),
+        ):
+            self.metrics.log_value(
+                key, collector.totals[stage] / max(collector.totals["rounds"], 1)
+            )
+        return self._episodes(rollout)
+
+    def _update_lanes(self) -> None:
+        """Modules can be added and removed between samples."""
+        assert self.collector
+        modules = self._modules()
+        for module_id in self.lanes.keys() - modules.keys():
+            del self.lanes[module_id]
+            self.actors.pop(module_id, None)
+            self.collector.needs_reset = True
+        for module_id, module in modules.items():
+            if module_id in self.actors and self.actors[module_id].module is not module:
+                del self.lanes[module_id]
+                self.collector.needs_reset = True
+            if module_id not in self.lanes:
+                self.lanes[module_id] = self._lane(module_id, module)
+
+    def _lane(self, module_id: str, module: Any) -> Lane:
+        if not isinstance(module, EntityModuleBase):
+            raise SettingError(
+                f"The module {module_id!r} is of a class that the fast sampler cannot feed. Set "
+                "rl_module_spec before calling rllib_ext.configure, or subclass EntityRLModule."
+            )
+        config, network = self.config, module.network
+        actor = self.actors[module_id] = _RunnersActor(module, self)
+        log = Log(network.layout, max(config.episode_lookback_horizon, int(module.is_stateful())))
+        return ModelLane(network.choices, actor, config.normalize_actions, config.clip_actions, log)
+
+    def _observer(self) -> Observer:
+        raise NotImplementedError
+
+    def _modules(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _episodes(self, rollout: Rollout) -> list[Any]:
+        raise NotImplementedError
+
+
+class ColumnarEnvRunner(ColumnarRunner, SingleAgentEnvRunner):
+    serves_many_agents = False
+
+    def _observer(self) -> Observer:
+        return SingleAgentObserver(self)
+
+    def _modules(self) -> dict[str, Any]:
+        return {DEFAULT_MODULE_ID: self.module}
+
+    def _episodes(self, rollout: Rollout) -> list[Any]:
+        return single_agent_episodes(rollout, self.actors)
+
+
+class ColumnarMultiAgentEnvRunner(ColumnarRunner, MultiAgentEnvRunner):
+    serves_many_agents = True
+
+    def _observer(self) -> Observer:
+        return MultiAgentObserver(self)
+
+    def _modules(self) -> dict[str, Any]:
+        return dict(self.module.items())
+
+    def _episodes(self, rollout: Rollout) -> list[Any]:
+        return multi_agent_episodes(rollout, self.actors)

@@ -1,0 +1,74 @@
+"""Shapes a train batch on its way into a policy's learner."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tree
+from ray.rllib.policy.sample_batch import SampleBatch
+
+from rllib_ext.ragged import Layout
+
+
+def prepare_train_batches(policy: Any, layout: Layout) -> None:
+    """RLlib's own padding cannot copy packed rows, so `policy` gets batches that need none."""
+
+    def preparing(method: Callable[..., Any]) -> Callable[..., Any]:
+        def prepared(batch: SampleBatch, *args: Any, **kwargs: Any) -> Any:
+            return method(_prepared(batch, policy, layout), *args, **kwargs)
+
+        return prepared
+
+    if policy.is_recurrent() or policy.config.get("vtrace"):
+        for name in ("load_batch_into_buffer", "learn_on_batch", "compute_gradients"):
+            setattr(policy, name, preparing(getattr(policy, name)))
+
+
+def _prepared(batch: SampleBatch, policy: Any, layout: Layout) -> SampleBatch:
+    if batch.zero_padded or batch.get_interceptor is not None:
+        return batch
+    columns, longest = dict(batch), None
+    if policy.config.get("vtrace"):
+        columns |= _sealed(columns, policy.config["gamma"])
+    if policy.is_recurrent():
+        longest = int(columns[SampleBatch.SEQ_LENS].max())
+        columns = _padded(columns, longest, layout)
+    elif remainder := -len(batch) % policy.batch_divisibility_req:
+        # V-trace needs whole fragments. The last steps come twice; padding would be learned from.
+        order = np.concatenate([np.arange(len(batch)), np.arange(-remainder, 0) % len(batch)])
+        columns = tree.map_structure(lambda values: values[order], columns)
+    return SampleBatch(
+        columns, _zero_padded=True, _max_seq_len=longest, _num_grad_updates=batch.num_grad_updates
+    )
+
+
+def _sealed(columns: dict[str, Any], gamma: float) -> dict[str, np.ndarray]:
+    """Make each trajectory's last step terminal, with the value of what follows in its reward.
+
+    V-trace knows no other end: it would run on from a cut or truncated trajectory into the next.
+    """
+    ids = np.stack([columns[SampleBatch.UNROLL_ID], columns[SampleBatch.EPS_ID]], axis=1)
+    is_last = np.append((ids[1:] != ids[:-1]).any(axis=1), True)
+    future = gamma * columns[SampleBatch.VALUES_BOOTSTRAPPED] * is_last
+    return {
+        SampleBatch.REWARDS: (columns[SampleBatch.REWARDS] + future).astype(np.float32),
+        SampleBatch.TERMINATEDS: is_last,
+    }
+
+
+def _padded(columns: dict[str, Any], longest: int, layout: Layout) -> dict[str, Any]:
+    filled = (np.arange(longest) < columns[SampleBatch.SEQ_LENS][:, None]).ravel()
+
+    def pad(values: np.ndarray) -> np.ndarray:
+        if values.dtype == object and values.ndim == 2:
+            padded = layout.blank_rows(len(filled))
+        else:
+            padded = np.zeros((len(filled), *values.shape[1:]), values.dtype)
+        padded[filled] = values
+        return padded
+
+    by_sequence = ("state_in_", SampleBatch.SEQ_LENS, SampleBatch.INFOS)
+    return {
+        name: values if name.startswith(by_sequence) else tree.map_structure(pad, values)
+        for name, values in columns.items()
+    }

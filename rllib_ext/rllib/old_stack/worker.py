@@ -1,0 +1,216 @@
+"""RLlib's RolloutWorker, with the collector as its sampler."""
+
+import copy
+from typing import Any
+
+from ray.rllib.env import INPUT_ENV_SPACES
+from ray.rllib.env.base_env import BaseEnv
+from ray.rllib.evaluation.rollout_worker import RolloutWorker, _update_env_seed_if_necessary
+from ray.rllib.policy.policy import PolicySpec
+from ray.rllib.policy.sample_batch import MultiAgentBatch
+from ray.rllib.utils.exploration import Exploration
+
+from rllib_ext.errors import FormatError, SettingError
+from rllib_ext.models.modelv2 import EntityModelV2, rows_space
+from rllib_ext.models.options import STORED, read_options, stored_layouts, with_spaces
+from rllib_ext.rollout.collector import Collector
+from rllib_ext.rollout.groups import EnvGroup
+from rllib_ext.rollout.lanes import Lane, ModelLane
+from rllib_ext.rollout.log import Log
+
+from ..environments import env_factory, is_multi_agent, make_group, policy_spaces
+from ..failures import ReportsInputErrors
+from ..hooks import EPISODE_HOOKS, overrides
+from ..refusals import refuse_unsupported
+from .actor import make_actor
+from .batches import make_batches, postprocesses_one_by_one
+from .episodes import EpisodeV2Observer, rollout_metrics
+from .learning import prepare_train_batches
+
+
+class SubEnvironments(BaseEnv):
+    """What callbacks and `foreach_env` get as `base_env`."""
+
+    def __init__(self, group: EnvGroup) -> None:
+        self.group, self.num_envs = group, group.num_envs
+
+    @property
+    def envs(self) -> list[Any]:
+        return self.group.envs
+
+    def get_sub_environments(self, as_dict: bool = False) -> Any:
+        return dict(enumerate(self.envs)) if as_dict else self.envs
+
+    def stop(self) -> None:
+        self.group.close()
+
+
+class ColumnarRolloutWorker(ReportsInputErrors, RolloutWorker):
+    def __init__(self, *, config: Any, worker_index: int = 0, **kwargs: Any) -> None:
+        self.config, self.worker_index = config, worker_index
+        self.lanes: dict[str, Lane] = {}
+        self.collector: Collector | None = None
+        self._unreported: list[Any] = []
+        with self._starting(is_remote=worker_index > 0):
+            if config.enable_env_runner_and_connector_v2:
+                raise SettingError("Call rllib_ext.configure after config.api_stack, not before.")
+            refuse_unsupported(config)
+            self._start(config, worker_index, **kwargs)
+
+    def _start(self, config: Any, worker_index: int, spaces: Any = None, **kwargs: Any) -> None:
+        """RLlib builds the policies, for a worker that it is told has no environment."""
+        self.raw_spaces = {} if spaces is None else {pid: spaces[pid] for pid in config.policies}
+        make, validate = env_factory(config), kwargs.get("validate_env")
+        made = []
+
+        def note_first_env(context: Any) -> None:
+            made.append(make(context))
+            observer = EpisodeV2Observer(self, False, True)
+            self.policy_map, self.callbacks = {}, config.callbacks_class()
+            self.raw_spaces |= policy_spaces(
+                made[0],
+                config,
+                lambda agent: self.policy_mapping_fn(agent, observer.new_view(), worker=self),
+            )
+
+        kwargs["env_creator"] = note_first_env
+        super().__init__(config=config, worker_index=worker_index, spaces=self.raw_spaces, **kwargs)
+        if not made:
+            return
+
+        def finish(env: Any, index: int) -> Any:
+            context = self.env_context.copy_with_overrides(vector_index=index)
+            if validate:
+                validate(env, context)
+            _update_env_seed_if_necessary(env, self.seed, worker_index, index)
+            self.callbacks.on_sub_environment_created(
+                worker=self, sub_environment=env, env_context=context
+            )
+            return env
+
+        def make_at(index: int) -> Any:
+            return finish(
+                make(copy.deepcopy(self.env_context.copy_with_overrides(vector_index=index))), index
+            )
+
+        self.env = finish(made[0], 0)
+        group = make_group(self.env, make_at, config)
+        self.async_env = SubEnvironments(group)
+        observer = EpisodeV2Observer(self, self._watches_steps(), is_multi_agent(self.env))
+        self.collector = Collector(group, self.lanes, observer)
+        self.input_reader = self.sampler = self
+
+    def _watches_steps(self) -> bool:
+        explorations = [getattr(policy, "exploration", None) for policy in self.policy_map.values()]
+        return (
+            overrides(self.callbacks, *EPISODE_HOOKS)
+            or postprocesses_one_by_one(self)
+            or any(
+                e and type(e).on_episode_start is not Exploration.on_episode_start
+                for e in explorations
+            )
+        )
+
+    def _update_policy_map(self, *, policy_dict: dict[str, PolicySpec], **kwargs: Any) -> None:
+        specs = {pid: self._reading_rows(pid, spec) for pid, spec in policy_dict.items()}
+        super()._update_policy_map(policy_dict=specs, **kwargs)
+        for policy_id in specs:
+            self.lanes[policy_id] = self._lane(policy_id, self.policy_map[policy_id])
+
+    def _reading_rows(self, policy_id: str, spec: PolicySpec) -> PolicySpec:
+        """The spec of a policy that is told of packed rows, with its real spaces in its config."""
+        config = spec.config
+        if isinstance(config, dict):
+            config = self.config.copy(copy_frozen=False).update_from_dict(config)
+        config = config.copy(copy_frozen=False)
+        options = config.model["custom_model_config"]
+        if not options.get(STORED, {}).get("rows"):
+            spaces = self.raw_spaces.setdefault(
+                policy_id, (spec.observation_space, spec.action_space)
+            )
+            options = config.model["custom_model_config"] = with_spaces(options, *spaces)
+            options[STORED]["rows"] = True
+        config._disable_preprocessor_api = config.model["_disable_preprocessor_api"] = True
+        config._is_atari = False  # Or RLlib makes the environment again, to find out.
+        layout, actions = stored_layouts(options)
+        return PolicySpec(spec.policy_class, rows_space(layout), actions.policy_space(), config)
+
+    def _lane(self, policy_id: str, policy: Any) -> Lane:
+        model = getattr(policy, "model", None)
+        if not isinstance(model, EntityModelV2):
+            raise SettingError(
+                f"The policy {policy_id!r} has a model of its own, which the fast sampler cannot "
+                "feed. Set custom_model before calling rllib_ext.configure."
+            )
+        model.started = True
+        network, settings = model.network, policy.config
+        prepare_train_batches(policy, network.layout)
+        actor = make_actor(policy, network.actions)
+        return ModelLane(
+            network.choices,
+            actor,
+            settings["normalize_actions"],
+            settings["clip_actions"],
+            Log(network.layout),
+        )
+
+    def add_policy(self, policy_id: str, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("policy") is None and self.raw_spaces:
+            # Unless told otherwise, it is for agents like those of the first policy.
+            defaults = zip(
+                ("observation_space", "action_space"),
+                next(iter(self.raw_spaces.values())),
+                strict=True,
+            )
+            kwargs |= {name: space for name, space in defaults if kwargs.get(name) is None}
+        return super().add_policy(policy_id, *args, **kwargs)
+
+    def remove_policy(self, *, policy_id: str = "default_policy", **kwargs: Any) -> None:
+        super().remove_policy(policy_id=policy_id, **kwargs)
+        del self.lanes[policy_id]
+        if self.collector:
+            self.collector.needs_reset = True
+
+    def get_spaces(self) -> dict[str, Any]:
+        return {**self.raw_spaces, INPUT_ENV_SPACES: next(iter(self.raw_spaces.values()))}
+
+    def next(self) -> MultiAgentBatch:
+        """A whole sample. `RolloutWorker.sample` reads it from its `input_reader`, this worker."""
+        collector, config = self.collector, self.config
+        assert collector
+        for policy_id, lane in self.lanes.items():
+            if isinstance(lane, ModelLane):
+                lane.actor.policy = self.policy_map[policy_id]  # type: ignore[attr-defined]
+        cuts_episodes = config.batch_mode == "truncate_episodes"
+        collect = collector.collect_steps if cuts_episodes else collector.collect_whole
+        rollout = collect(
+            self.total_rollout_fragment_length, config.count_steps_by == "agent_steps"
+        )
+        milliseconds = 1000 / max(collector.totals["rounds"], 1)
+        timings = {
+            "mean_inference_ms": collector.totals["policies"] * milliseconds,
+            "mean_env_wait_ms": collector.totals["environments"] * milliseconds,
+        }
+        batches = make_batches(self, rollout.fragments, self.lanes)
+        self._unreported += [rollout_metrics(episode, timings) for episode in rollout.ended]
+        return MultiAgentBatch(batches, rollout.env_steps)
+
+    def get_metrics(self) -> list[Any]:
+        metrics, self._unreported = self._unreported, []
+        return metrics
+
+    def set_state(self, state: Any) -> None:
+        for policy_id, stored in state["policy_states"].items():
+            if policy_id in self.policy_map:
+                _require_same_spaces(
+                    policy_id, stored["policy_spec"]["config"], self.policy_map[policy_id].config
+                )
+        super().set_state(state)
+
+
+def _require_same_spaces(policy_id: str, stored: Any, own: Any) -> None:
+    theirs, ours = (config["model"]["custom_model_config"] for config in (stored, own))
+    read_options(theirs)
+    for which in ("observations", "actions"):
+        if theirs.get(STORED, {}).get(which) != ours.get(STORED, {}).get(which):
+            raise FormatError(f"The checkpoint of {policy_id!r} is for another space of {which}.")

@@ -1,0 +1,27 @@
+"""Names for RLlib's registries."""
+
+from functools import partial
+from importlib.util import find_spec
+
+from ray.rllib.models import ModelCatalog
+from ray.tune.registry import register_env
+
+from rllib_ext import envs, models
+
+from .environments import make_env
+
+MODELS = {
+    "torch_entity": "TorchEntityModel",
+    "torch_rpg": "CustomTorchRPGModel",
+    "tf_entity": "TFEntityModel",
+    "tf_rpg": "CustomTFRPGModel",
+}
+
+
+def register() -> None:
+    """Register the ModelV2 classes, the `tf_` ones if TensorFlow is installed, and the environments."""
+    for name, class_name in MODELS.items():
+        if not name.startswith("tf_") or find_spec("tensorflow"):
+            ModelCatalog.register_custom_model(name, getattr(models, class_name))
+    for name in envs.BUNDLED:
+        register_env(name, partial(make_env, name))

@@ -1,0 +1,1 @@
+"""The one loop that steps environments and policies. Needs no Ray."""

@@ -1,0 +1,165 @@
+"""What all groups of environments have in common."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rllib_ext.errors import InputError
+from rllib_ext.ragged.node import brief
+
+from .lanes import Lane
+from .records import AgentID, Arrivals, Episode, Life, Orders, PolicyID
+
+logger = logging.getLogger(__name__)
+
+#: How often in a row one environment may fail to reset before its error is raised.
+MAX_RESTARTS = 10
+
+
+class Step(NamedTuple):
+    """One environment's step, by agent. An environment of one agent has the key None."""
+
+    observations: Mapping[AgentID, Any]
+    rewards: Mapping[AgentID, float]
+    terminateds: Mapping[AgentID, bool]
+    truncateds: Mapping[AgentID, bool]
+    infos: Mapping[AgentID, Any]
+
+
+class Observer:
+    """Told of episodes' lives. `started` and `stepped` are called only if `watches_steps`."""
+
+    watches_steps = False
+
+    def created(self, episode: Episode) -> None:
+        pass
+
+    def started(self, episode: Episode, observations: Mapping[AgentID, Any], infos: Any) -> None:
+        pass
+
+    def stepped(self, episode: Episode, step: Step) -> None:
+        pass
+
+    def ended(self, episode: Episode) -> None:
+        pass
+
+    def policy_for(self, episode: Episode, agent_id: AgentID) -> PolicyID:
+        return "default_policy"
+
+
+@dataclass
+class EnvSettings:
+    #: True for the sign, or a limit.
+    clip_rewards: bool | float | None = None
+    #: Makes a new environment for an index. Without it, an environment's error is raised.
+    restart: Callable[[int], Any] | None = None
+
+
+class EnvGroup(ABC):
+    """Environments that are stepped together. `attach` comes before `reset`."""
+
+    lanes: Mapping[PolicyID, Lane]
+    observer: Observer
+
+    def __init__(self, envs: list[Any], settings: EnvSettings, num_envs: int | None = None) -> None:
+        self.envs, self.settings = envs, settings
+        self.num_envs = num_envs or len(envs)
+        #: Each environment's current episode.
+        self.episodes: dict[int, Episode] = {}
+        #: Episodes that began or ended, until the collector takes them.
+        self.begun: list[Episode] = []
+        self.ended: list[Episode] = []
+
+    @property
+    def unwrapped(self) -> "EnvGroup":
+        return self
+
+    def attach(self, lanes: Mapping[PolicyID, Lane], observer: Observer) -> None:
+        self.lanes, self.observer = lanes, observer
+
+    @abstractmethod
+    def reset(self, seed: int | None) -> list[Arrivals]:
+        """Start an episode in every environment, seeded with `seed` plus its index."""
+
+    @abstractmethod
+    def step(self, orders: Mapping[PolicyID, Orders]) -> tuple[list[Arrivals], int]:
+        """Step and, where an episode ends, reset. Also returns the number of steps made."""
+
+    def update_episodes(self) -> None:
+        """Bring the lengths and rewards of the current episodes up to date."""
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()
+
+    def _begin(self, index: int) -> Episode:
+        episode = self.episodes[index] = Episode(index)
+        self.begun.append(episode)
+        self.observer.created(episode)
+        return episode
+
+    def _end(self, episode: Episode, outcome: Any) -> None:
+        episode.end(outcome)
+        self.ended.append(episode)
+        self.observer.ended(episode)
+
+    def _actions(self, policy_id: PolicyID, orders: Orders) -> list[Any]:
+        return self.lanes[policy_id].actions.split(orders.arrays)
+
+    def _reset_one(self, index: int, seed: int | None) -> tuple[Any, Any]:
+        for attempts_left in reversed(range(MAX_RESTARTS + 1)):
+            try:
+                result = self.envs[index].reset(seed=seed, options=None)
+                break
+            except Exception as error:
+                if not attempts_left:
+                    raise
+                self._replace(index, error)
+        if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[1], dict):
+            raise InputError(f"reset() must return (observation, info), not {brief(result)}.")
+        return result
+
+    def _replace(self, index: int, error: Exception) -> None:
+        if self.settings.restart is None or isinstance(error, InputError):
+            raise error
+        logger.warning("Environment %d failed, and is replaced: %r", index, error)
+        with suppress(Exception):
+            self.envs[index].close()
+        self.envs[index] = self.settings.restart(index)
+
+    def _rewards(self, values: Any, lives: Sequence[Life] | np.ndarray) -> np.ndarray:
+        """One finite, clipped float for each life."""
+        with suppress(TypeError, ValueError):
+            rewards = np.array(values, np.float64).reshape(len(lives))
+            if np.isfinite(rewards).all():
+                return self._clipped(rewards)
+        rewards = np.zeros(len(lives))
+        for index, (value, life) in enumerate(zip(values, lives, strict=True)):
+            rewards[index] = self._reward(value, life)
+        return rewards
+
+    def _reward(self, value: Any, life: Life) -> float:
+        with suppress(TypeError, ValueError):
+            reward = float(value.item() if hasattr(value, "item") else value)
+            if reward - reward == 0:  # Neither infinite nor NaN.
+                return float(self._clipped(reward)) if self.settings.clip_rewards else reward
+        raise InputError(f"The reward must be a finite number, not {brief(value)} ({life}).")
+
+    def _clipped(self, rewards: Any) -> Any:
+        limit = self.settings.clip_rewards
+        if not limit:
+            return rewards
+        return np.sign(rewards) if limit is True else np.clip(rewards, -abs(limit), abs(limit))
+
+
+def require_step_result(result: Any) -> None:
+    if not isinstance(result, tuple | list) or len(result) != 5:
+        raise InputError(
+            "step() must return (observation, reward, terminated, truncated, info), "
+            f"not {brief(result)}."
+        )

@@ -1,0 +1,115 @@
+"""What passes between environments, policies and the collector."""
+
+import time
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from random import SystemRandom
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from rllib_ext.ragged import RaggedBatch
+
+AgentID: TypeAlias = Hashable
+PolicyID: TypeAlias = str
+Outcome: TypeAlias = Literal["terminated", "truncated", "failed"]
+
+_ids = SystemRandom()  # Not seeded: workers and restarts must never repeat an id.
+
+
+@dataclass(eq=False, slots=True)
+class Episode:
+    env_index: int
+    id: int = field(default_factory=lambda: _ids.getrandbits(60))
+    length: int = 0
+    outcome: Outcome | None = None
+    lives: list["Life"] = field(default_factory=list)
+    started_at: float = field(default_factory=time.perf_counter)
+    ended_at: float = 0.0
+    #: How many of its steps earlier rollouts hold.
+    handed_over: int = 0
+    #: The observer's own object for it.
+    view: Any = None
+
+    @property
+    def total_reward(self) -> float:
+        return sum(life.total_reward for life in self.lives)
+
+    def end(self, outcome: Outcome) -> None:
+        self.outcome, self.ended_at = outcome, time.perf_counter()
+        for life in self.lives:
+            life.over = True
+
+
+@dataclass(eq=False, slots=True)
+class Life:
+    """One agent, from its first observation to its last. One that returns starts another."""
+
+    episode: Episode
+    agent_id: AgentID
+    policy_id: PolicyID
+    #: A small number that no other living agent has.
+    slot: int
+    total_reward: float = 0.0
+    #: Earned since its last decision.
+    pending_reward: float = 0.0
+    steps: int = 0
+    over: bool = False
+    #: How many of its steps earlier rollouts hold, and how many of those the log still keeps.
+    handed_over: int = 0
+    lookback: int = 0
+    #: Its policy's latest action and other outputs, kept only for an observer.
+    decision: tuple[Any, dict[Any, Any]] | None = None
+    #: A heuristic's own object for it.
+    state: Any = None
+
+    def __str__(self) -> str:
+        agent = "" if self.agent_id is None else f"agent {self.agent_id!r} of "
+        return f"{agent}environment {self.episode.env_index}"
+
+
+@dataclass(slots=True)
+class Arrivals:
+    """Agents of one policy that each got an observation. Every array has one item for each."""
+
+    policy_id: PolicyID
+    lives: np.ndarray
+    slots: np.ndarray
+    #: None for agents that ended with no new observation.
+    observations: RaggedBatch | None
+    #: As the environments gave them, where they came one by one.
+    raw: Sequence[Any] | None
+    #: The episode's length so far.
+    times: np.ndarray
+    #: Whether it is the agent's first observation, which no action led to.
+    fresh: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    infos: np.ndarray
+
+
+@dataclass(slots=True)
+class Waiting:
+    """Agents of one policy that want a decision."""
+
+    lives: np.ndarray
+    slots: np.ndarray
+    observations: RaggedBatch
+    raw: Sequence[Any] | None
+    fresh: np.ndarray
+    rewards: np.ndarray
+
+
+@dataclass(slots=True)
+class Orders:
+    """The actions of one policy's waiting agents, ready for their environments."""
+
+    waiting: Waiting
+    #: An array for each part of the action space.
+    arrays: list[np.ndarray]
+
+
+def objects(values: Sequence[Any]) -> np.ndarray:
+    """A 1-D object array, whatever the values are."""
+    return np.fromiter(values, object, len(values))

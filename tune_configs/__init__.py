@@ -1,0 +1,1 @@
+"""Bundled experiments, for `rllib-ext train NAME`."""
