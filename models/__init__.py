@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .q_modules import EntityDQNModule as EntityDQNModule
+    from .q_modules import EntitySACModule as EntitySACModule
     from .rl_module import EntityRLModule as EntityRLModule
     from .tf_model import TFEntityModel as TFEntityModel
     from .tf_rpg import CustomTFRPGModel as CustomTFRPGModel
@@ -13,6 +15,8 @@ if TYPE_CHECKING:
 _HOMES = {
     "CustomTFRPGModel": "tf_rpg",
     "CustomTorchRPGModel": "torch_rpg",
+    "EntityDQNModule": "q_modules",
+    "EntitySACModule": "q_modules",
     "EntityRLModule": "rl_module",
     "TFEntityModel": "tf_model",
     "TorchEntityModel": "torch_model",

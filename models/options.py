@@ -71,14 +71,18 @@ def stamp(options: Mapping[str, Any]) -> dict[str, Any]:
     return {**options, STORED: stored | dict(options.get(STORED, {}))}
 
 
+def require_format_version(version: int) -> None:
+    if version != FORMAT_VERSION:
+        raise FormatError(
+            f"The checkpoint has format version {version}, and this release of rllib_ext reads "
+            f"version {FORMAT_VERSION}. Upgrade rllib_ext."
+        )
+
+
 def read_options(config: Mapping[str, Any]) -> Options:
     """The options in a model's config. Spaces that were registered where it was made come along."""
     stored = config.get(STORED, {})
-    if stored.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
-        raise FormatError(
-            f"The checkpoint has format version {stored['format_version']}, and this release of "
-            f"rllib_ext reads version {FORMAT_VERSION}. Upgrade rllib_ext."
-        )
+    require_format_version(stored.get("format_version", FORMAT_VERSION))
     for name, conversion in stored.get("conversions", {}).items():
         conversions.setdefault(name, Conversion(*conversion))
     return Options.parse({name: value for name, value in config.items() if name != STORED})

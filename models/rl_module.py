@@ -1,10 +1,11 @@
 """The entity model for RLlib's default API stack."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import spaces
 from ray.rllib.algorithms.appo.torch.default_appo_torch_rl_module import DefaultAPPOTorchRLModule
 from ray.rllib.algorithms.ppo.ppo_catalog import PPOCatalog
@@ -20,12 +21,14 @@ from rllib_ext.errors import SettingError, suggestion
 from rllib_ext.ragged import ActionLayout, RaggedBatch
 
 from .encoder import EntityNetwork, Run
-from .options import FORMAT_VERSION, read_options
+from .options import FORMAT_VERSION, read_options, require_format_version
 from .torch_kernels import use_quick_kernels
 from .torch_ops import TorchOps
 
 #: The key of the entity model's options in `model_config`.
 OPTIONS_KEY = "entity"
+
+_SIGNATURE = "rllib_ext_signature"
 
 Batch = dict[str, Any]
 
@@ -60,14 +63,27 @@ class EntityModuleBase(TorchRLModule):
         options = read_options(self.model_config.get(OPTIONS_KEY, {}))
         actions = ActionLayout(self.action_space)
         self.network = EntityNetwork(options.layout(self.observation_space), actions, options)
-        self.entities = TorchOps(self.network)
+        self._signature = np.array([FORMAT_VERSION, *self.network.fingerprints])
+        self.check_spaces()
         features = spaces.Box(-np.inf, np.inf, (self.network.width,))
         self.catalog = self.backbone_catalog(features, self._backbone_actions(), self.model_config)
         self.action_dist_cls = self.backbone_catalog(
             features, actions.policy_space(), self.model_config
         ).get_action_dist_cls(self.framework)
         super().setup()
+        self.add_entities()
         use_quick_kernels(self)
+
+    def check_spaces(self) -> None:
+        """Refuse what the algorithm cannot learn."""
+
+    def add_entities(self) -> None:
+        """Give the default module's networks their `TorchOps`."""
+        raise NotImplementedError
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
 
     def _check_model_config(self) -> None:
         known = [*_DEFAULTS, *self.algorithm_settings, OPTIONS_KEY]
@@ -94,29 +110,42 @@ class EntityModuleBase(TorchRLModule):
             super().train(mode)
         return self
 
-    def encode(self, observations: Any, entities: TorchOps | None = None) -> tuple[Tensor, Run]:
-        """Features, from packed rows under any leading axes, a `RaggedBatch` or raw observations."""
-        layout, leading = self.network.layout, None
-        if _are_rows(observations):
-            leading, observations = observations.shape[:-1], layout.from_rows(observations)
-        elif not isinstance(observations, RaggedBatch):
-            is_tensor = isinstance(observations, Tensor)
-            observations = layout.pack(
-                observations.numpy(force=True) if is_tensor else observations
-            )
-        features, run = (entities or self.entities).encode(observations)
-        if leading is None and self.is_stateful():
-            leading = (len(observations), 1)
-        return (features.view(*leading, -1) if leading else features), run
-
     def logits(self, run: Run, outputs: Tensor) -> Tensor:
         if not self.network.choices.limited:
             return outputs
-        logits: Tensor = self.network.head.logits(run, outputs.flatten(0, -2))
-        return logits.view(*outputs.shape[:-1], -1)
+        return over_time(self.network.head.logits, run, outputs)
+
+    def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return {**super().get_state(*args, **kwargs), _SIGNATURE: self._signature}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Weights of the right shapes may still mean something else, so states are signed."""
+        version, *spaces = state.get(_SIGNATURE, self._signature).tolist()
+        require_format_version(version)
+        self.network.require_fingerprints(spaces)
+        super().set_state({key: value for key, value in state.items() if key != _SIGNATURE})
 
     def get_metadata(self) -> dict[str, Any]:
         return {**super().get_metadata(), "rllib_ext_format_version": FORMAT_VERSION}
+
+
+def encode(entities: TorchOps, batch: Batch) -> tuple[Tensor, Run]:
+    """Features, from packed rows under any leading axes, a `RaggedBatch` or raw observations."""
+    layout, observations, leading = entities.network.layout, batch[Columns.OBS], None
+    if _are_rows(observations):
+        leading, observations = observations.shape[:-1], layout.from_rows(observations)
+    elif not isinstance(observations, RaggedBatch):
+        is_tensor = isinstance(observations, Tensor)
+        observations = layout.pack(observations.numpy(force=True) if is_tensor else observations)
+    features, run = entities.encode(observations)
+    if Columns.STATE_IN in batch:
+        features = features.view(*(leading or (len(observations), 1)), -1)
+    return features, run
+
+
+def over_time(function: Callable[[Run, Tensor], Tensor], run: Run, outputs: Tensor) -> Tensor:
+    """Apply a function of the head, which knows no time axis."""
+    return function(run, outputs.flatten(0, -2)).reshape(*outputs.shape[:-1], -1)
 
 
 def _are_rows(observations: Any) -> bool:
@@ -130,6 +159,9 @@ class EntityRLModule(EntityModuleBase, DefaultAPPOTorchRLModule):
 
     backbone_catalog = PPOCatalog
 
+    def add_entities(self) -> None:
+        self.entities = TorchOps(self.network)
+
     def _forward(self, batch: Batch, **kwargs: Any) -> Batch:
         return self._around(super()._forward, batch)
 
@@ -137,14 +169,14 @@ class EntityRLModule(EntityModuleBase, DefaultAPPOTorchRLModule):
         return self._around(super()._forward_train, batch)
 
     def _around(self, backbone: Any, batch: Batch) -> Batch:
-        features, run = self.encode(batch[Columns.OBS])
+        features, run = encode(self.entities, batch)
         outputs: Batch = backbone({**batch, Columns.OBS: features})
         outputs[Columns.ACTION_DIST_INPUTS] = self.logits(run, outputs[Columns.ACTION_DIST_INPUTS])
         return outputs
 
     def compute_values(self, batch: Batch, embeddings: Tensor | None = None) -> Any:
         if embeddings is None:
-            batch = {**batch, Columns.OBS: self.encode(batch[Columns.OBS])[0]}
+            batch = {**batch, Columns.OBS: encode(self.entities, batch)[0]}
         return super().compute_values(batch, embeddings)
 
     def make_target_networks(self) -> None:
@@ -155,7 +187,7 @@ class EntityRLModule(EntityModuleBase, DefaultAPPOTorchRLModule):
         return [*super().get_target_network_pairs(), (self.entities, self._old_entities)]
 
     def forward_target(self, batch: Batch) -> Batch:
-        features, run = self.encode(batch[Columns.OBS], self._old_entities)
+        features, run = encode(self._old_entities, batch)
         outputs = super().forward_target({**batch, Columns.OBS: features})
         key = TARGET_NETWORK_ACTION_DIST_INPUTS
         return {key: self.logits(run, outputs[key])}

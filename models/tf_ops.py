@@ -114,9 +114,8 @@ class TFOps(tf.Module):
         count = self.count(segments.lengths)
         return tf.maximum(tf.math.unsorted_segment_max(x, segments.owner, count), 0.0)
 
-    def attend(self, qkv: Tensor, segments: Segments, heads: int) -> Tensor:
+    def attend(self, qkv: Tensor, segments: Segments, heads: int, width: int) -> Tensor:
         """Lists are padded to the batch's longest."""
-        width = int(qkv.shape[1]) // 3
         count = self.count(segments.lengths)
         longest = tf.maximum(tf.reduce_max(segments.lengths), 1)
         places = segments.owner * longest + segments.position

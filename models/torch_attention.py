@@ -23,8 +23,7 @@ class _Plan:
     masks: list[Tensor]
 
 
-def attend(qkv: Tensor, segments: Segments, heads: int) -> Tensor:
-    width = qkv.shape[1] // 3
+def attend(qkv: Tensor, segments: Segments, heads: int, width: int) -> Tensor:
     if not len(qkv):
         return qkv[:, :width]
     if "plan" not in segments.cache:

@@ -6,8 +6,6 @@ import numpy as np
 from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
 from torch import Tensor, nn
 
-from rllib_ext.ragged import RaggedBatch
-
 from .encoder import Run
 from .modelv2 import EntityModelV2
 from .torch_kernels import use_quick_kernels
@@ -32,11 +30,14 @@ class TorchEntityModel(EntityModelV2, TorchModelV2, nn.Module):
         self.ops = TorchOps(self.network)
         use_quick_kernels(self.backbone)
 
+    def train(self, mode: bool = True) -> "TorchEntityModel":
+        # RLlib sets the mode for every minibatch, and walking the layers is slow.
+        return super().train(mode) if mode != self.training else self
+
     def encode_rows(self, rows: Any) -> tuple[Tensor, Run]:
         layout = self.network.layout
-        if not isinstance(rows, RaggedBatch | np.ndarray):
+        if not isinstance(rows, np.ndarray):
             self.require_startup(rows)
             rows = layout.blank_rows(len(rows))
-        batch = rows if isinstance(rows, RaggedBatch) else layout.from_rows(rows)
-        encoded: tuple[Tensor, Run] = self.ops.encode(batch)
+        encoded: tuple[Tensor, Run] = self.ops.encode(layout.from_rows(rows))
         return encoded

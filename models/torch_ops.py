@@ -125,8 +125,8 @@ class TorchOps(nn.Module):
         maxima: Tensor = reduce(x, segments.owner, len(segments.lengths))
         return maxima
 
-    def attend(self, qkv: Tensor, segments: Segments, heads: int) -> Tensor:
-        return attend(qkv, segments, heads)
+    def attend(self, qkv: Tensor, segments: Segments, heads: int, width: int) -> Tensor:
+        return attend(qkv, segments, heads, width)
 
 
 def _segment_max(x: Tensor, owner: Tensor, count: int) -> Tensor:

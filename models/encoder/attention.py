@@ -14,7 +14,7 @@ class Block:
     """A pre-norm transformer layer."""
 
     def __init__(self, weights: Weights, width: int, heads: int) -> None:
-        self.heads = heads
+        self.heads, self.width = heads, width
         self.before_attention = LayerNorm(weights.under("before_attention"), width)
         self.qkv = Linear(weights.under("qkv"), width, 3 * width, gain=1.0)
         self.mix = Linear(weights.under("mix"), width, width, gain=0.25)
@@ -24,7 +24,7 @@ class Block:
 
     def __call__(self, ops: Ops, x: Tensor, segments: Segments) -> Tensor:
         qkv = self.qkv(ops, self.before_attention(ops, x))
-        x = x + self.mix(ops, ops.attend(qkv, segments, self.heads))
+        x = x + self.mix(ops, ops.attend(qkv, segments, self.heads, self.width))
         return x + self.contract(ops, ops.relu(self.expand(ops, self.before_dense(ops, x))))
 
 

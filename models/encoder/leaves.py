@@ -18,6 +18,10 @@ MAX_CATEGORIES = 10_000_000
 _FLOAT_LIMIT = 1e38
 
 
+def signed_log(ops: Ops, x: Tensor) -> Tensor:
+    return ops.log1p(ops.clip(x, 0.0, None)) - ops.log1p(ops.clip(x * -1.0, 0.0, None))
+
+
 class Scaled:
     """Numbers: to [-1, 1] by their bounds, or squashed logarithmically where they have none."""
 
@@ -50,7 +54,7 @@ class Scaled:
         x = ops.cast(x * ops.weight(self.scale) if self.scale else x, "float32")
         if not self.squashes:
             return x
-        squashed = ops.log1p(ops.clip(x, 0.0, None)) - ops.log1p(ops.clip(x * -1.0, 0.0, None))
+        squashed = signed_log(ops, x)
         return ops.where(ops.weight(self.bounded), x, squashed) if self.bounded else squashed
 
 

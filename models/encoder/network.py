@@ -1,8 +1,10 @@
 """All of the model but the backbone."""
 
 from collections.abc import Sequence
+from functools import cached_property
+from zlib import crc32
 
-from rllib_ext.errors import SettingError
+from rllib_ext.errors import FormatError, SettingError
 from rllib_ext.ragged import ActionLayout, Choices, Layout
 
 from ..options import Options
@@ -41,6 +43,30 @@ class EntityNetwork:
     @property
     def width(self) -> int:
         return self.root.width
+
+    @cached_property
+    def fingerprints(self) -> tuple[int, int]:
+        """Of what the weights take observations and actions to mean.
+
+        The most entities of a list, a mask or a `Select` do not count: weights carry over.
+        """
+        scaling = sorted((name, value.tolist()) for name, value in self.weights.constants.items())
+        shapes = sorted((name, initial.shape) for name, initial in self.weights.trainable.items())
+        fields = [(field.path, field.width) for field in self.root.fields if hasattr(field, "path")]
+        actions = [
+            (limits.part.path, str(limits.part.leaf) if limits.target is None else limits.target)
+            for limits in self.choices.limits
+        ]
+        return crc32(repr((scaling, shapes, fields)).encode()), crc32(repr(actions).encode())
+
+    def require_fingerprints(self, stored: Sequence[int]) -> None:
+        for which, theirs, ours in zip(
+            ("observations", "actions"), stored, self.fingerprints, strict=True
+        ):
+            if theirs != ours:
+                raise FormatError(
+                    f"The checkpoint is for another space of {which}, or other options."
+                )
 
     def encode(self, ops: Ops, arrays: Sequence[Tensor]) -> tuple[Tensor, Run]:
         """(batch, width) features, from a tensor for each of the layout's columns."""

@@ -82,5 +82,5 @@ class Ops(Protocol):
     def segment_max(self, x: Tensor, segments: Segments) -> Tensor:
         """(rows, m) to (lists, m), for x >= 0. An empty list gives 0. Ties share the gradient."""
 
-    def attend(self, qkv: Tensor, segments: Segments, heads: int) -> Tensor:
-        """(rows, 3 * m) to (rows, m): scaled dot-product attention within each list."""
+    def attend(self, qkv: Tensor, segments: Segments, heads: int, width: int) -> Tensor:
+        """(rows, 3 * width) to (rows, width): scaled dot-product attention within each list."""

@@ -2,8 +2,8 @@
 
 from rllib_ext.ragged.paths import Path
 
-from .leaves import Scaled
-from .ops import Tensor
+from .leaves import Scaled, signed_log
+from .ops import Ops, Tensor
 from .run import Run
 
 
@@ -12,14 +12,16 @@ class RelativeToField:
 
     def __init__(self, field: Scaled, origin: Path, lists: list[Path]) -> None:
         self.field, self.origin, self.lists = field, origin, lists
-        self.width = field.width
+        self.width = 2 * field.width
 
     def __call__(self, run: Run) -> Tensor:
         ops = run.ops
-        origin = ops.cast(ops.reshape(run.column(self.origin), (-1, self.width)), self.field.dtype)
+        origin = ops.cast(
+            ops.reshape(run.column(self.origin), (-1, self.field.width)), self.field.dtype
+        )
         for path in self.lists:
             origin = ops.gather(origin, run.segments(path).owner)
-        return self.field.rescale(ops, self.field.read(run) - origin)
+        return _offsets(ops, self.field, self.field.read(run) - origin)
 
 
 class RelativeToRow:
@@ -27,10 +29,16 @@ class RelativeToRow:
 
     def __init__(self, field: Scaled, within: Path, row: int) -> None:
         self.field, self.within, self.row = field, within, row
-        self.width = field.width
+        self.width = 2 * field.width
 
     def __call__(self, run: Run) -> Tensor:
         ops, segments = run.ops, run.segments(self.within)
         origins = segments.starts + ops.clip(segments.lengths - 1, None, self.row)
         x = self.field.read(run)
-        return self.field.rescale(ops, x - ops.gather(x, ops.gather(origins, segments.owner)))
+        return _offsets(ops, self.field, x - ops.gather(x, ops.gather(origins, segments.owner)))
+
+
+def _offsets(ops: Ops, field: Scaled, differences: Tensor) -> Tensor:
+    """Also magnified, since what is near in a wide world would otherwise all look alike."""
+    scaled = field.rescale(ops, differences)
+    return ops.concat([scaled, signed_log(ops, scaled * 1000.0) * 0.25])

@@ -12,13 +12,17 @@ from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.policy.policy import PolicySpec
+from ray.rllib.utils import force_list
 
 from rllib_ext import models
 from rllib_ext.errors import SettingError
 from rllib_ext.models.modelv2 import EntityModelV2
 from rllib_ext.models.options import Options, stamp
+from rllib_ext.models.q_modules import EntityDQNModule, EntitySACModule
 from rllib_ext.models.rl_module import OPTIONS_KEY, EntityModuleBase, EntityRLModule
 
+from .new_stack.learners import LEARNERS
+from .new_stack.replay import use_columnar_replay
 from .new_stack.runner import ColumnarEnvRunner, ColumnarMultiAgentEnvRunner, ColumnarRunner
 from .old_stack.worker import ColumnarRolloutWorker
 from .refusals import refuse_unsupported
@@ -131,6 +135,12 @@ def _has_own_module(config: Any) -> bool:
     )
 
 
+def _module_class(config: Any) -> type:
+    if isinstance(config, SACConfig):
+        return EntitySACModule
+    return EntityDQNModule if isinstance(config, DQNConfig) else EntityRLModule
+
+
 def _configure_new_stack(config: Any, options: dict[str, Any]) -> None:
     if config._rl_module_spec is None:
         config._rl_module_spec = RLModuleSpec()
@@ -139,13 +149,17 @@ def _configure_new_stack(config: Any, options: dict[str, Any]) -> None:
             config._rl_module_spec.rl_module_specs.setdefault(policy_id, RLModuleSpec())
     for spec in _module_specs(config):
         if not (spec.module_class and issubclass(spec.module_class, EntityModuleBase)):
-            spec.module_class = EntityRLModule
+            spec.module_class = _module_class(config)
         own = spec._get_model_config()
         given = {**config.model_config.get(OPTIONS_KEY, {}), **own.get(OPTIONS_KEY, {}), **options}
         spec.model_config = {**own, OPTIONS_KEY: stamp(given)}
     config.env_runner_cls = (
         ColumnarMultiAgentEnvRunner if config.is_multi_agent else ColumnarEnvRunner
     )
+    config._learner_class = LEARNERS.get(config.learner_class, config.learner_class)
+    on_init = force_list(config.callbacks_on_algorithm_init)
+    if isinstance(config, DQNConfig | SACConfig) and use_columnar_replay not in on_init:
+        config.callbacks_on_algorithm_init = [use_columnar_replay, *on_init]
     # The runners do these connectors' work themselves.
     config.add_default_connectors_to_env_to_module_pipeline = False
     config.add_default_connectors_to_module_to_env_pipeline = False

@@ -48,7 +48,7 @@ class Memory:
 class RandomActor:
     """Draws evenly among the allowed actions. `normalized` is how its floats will be read."""
 
-    def __init__(self, choices: Choices, normalized: bool, seed: int | None) -> None:
+    def __init__(self, choices: Choices, normalized: bool, seed: Any) -> None:
         self.choices, self.normalized = choices, normalized
         self.rng = np.random.default_rng(seed)
 

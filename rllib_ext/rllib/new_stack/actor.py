@@ -9,43 +9,61 @@ import tree
 from ray.rllib.core.columns import Columns
 from ray.rllib.utils.numpy import convert_to_numpy
 
+from rllib_ext.inference.distributions import draw_actions, epsilon_greedy
+from rllib_ext.ragged import RaggedBatch
 from rllib_ext.rollout.actors import Decision, Memory
 from rllib_ext.rollout.records import Waiting
+
+from ..live_graph import LiveGraph
+
+States = list[np.ndarray]
 
 
 class ModuleActor:
     """Its extras are the module's outputs. The parts of a state are under (STATE_OUT, number)."""
 
-    def __init__(self, module: Any, timestep: Callable[[], int] = int) -> None:
-        self.module, self.timestep = module, timestep
+    def __init__(self, module: Any) -> None:
+        self.module, self.actions = module, module.network.actions
         self.explore = True
-        self.actions = module.network.actions
+        #: Gives the number of steps so far, for exploration schedules.
+        self.timestep: Callable[[], int] = int
         self.initial_state = convert_to_numpy(module.get_initial_state())
         self.states = Memory(tree.flatten(self.initial_state))
-        module.eval()
+
+    def refresh(self) -> None:
+        """Before each sample."""
+        self.module.eval()
 
     def decide(self, waiting: Waiting) -> Decision:
-        module, batch = self.module, {Columns.OBS: waiting.observations}
-        if self.initial_state:
-            states = self.states.read(waiting.slots, waiting.fresh)
-            tensors = [torch.from_numpy(state).to(module.entities.device) for state in states]
+        states = self.states.read(waiting.slots, waiting.fresh)
+        decision, states = self._compute(waiting.observations, states)
+        self.states.write(waiting.slots, states)
+        for index, state in enumerate(states):
+            decision.extras[Columns.STATE_OUT, index] = state
+        return decision
+
+    @torch.no_grad()
+    def _compute(self, observations: RaggedBatch, states: States) -> tuple[Decision, States]:
+        module, batch = self.module, {Columns.OBS: observations}
+        if states:
+            tensors = [torch.from_numpy(state).to(module.device) for state in states]
             batch[Columns.STATE_IN] = tree.unflatten_as(self.initial_state, tensors)
-        with torch.no_grad():
-            if self.explore:
-                outputs = module.forward_exploration(batch, t=self.timestep())
-            else:
-                outputs = module.forward_inference(batch)
-            if Columns.ACTIONS not in outputs:
-                self._draw(outputs)
-        extras = {
-            (Columns.STATE_OUT, index): state.numpy(force=True)
-            for index, state in enumerate(tree.flatten(outputs.pop(Columns.STATE_OUT, ())))
-        }
-        self.states.write(waiting.slots, list(extras.values()))
-        actions = [self._array(part) for part in self.actions.leaves(outputs.pop(Columns.ACTIONS))]
-        return Decision(
-            actions, extras | {key: self._array(value) for key, value in outputs.items()}
-        )
+        if self.explore:
+            outputs = module.forward_exploration(batch, t=self.timestep())
+        else:
+            outputs = module.forward_inference(batch)
+        if Columns.ACTIONS not in outputs:
+            self._draw(outputs)
+
+        def array(tensor: torch.Tensor) -> np.ndarray:
+            # A recurrent module has a time axis of one step.
+            return (tensor[:, 0] if states else tensor).numpy(force=True)
+
+        new_states = [
+            part.numpy(force=True) for part in tree.flatten(outputs.pop(Columns.STATE_OUT, ()))
+        ]
+        actions = list(map(array, self.actions.leaves(outputs.pop(Columns.ACTIONS))))
+        return Decision(actions, {key: array(value) for key, value in outputs.items()}), new_states
 
     def _draw(self, outputs: dict[str, Any]) -> None:
         module, logits = self.module, outputs[Columns.ACTION_DIST_INPUTS]
@@ -60,11 +78,6 @@ class ModuleActor:
         outputs[Columns.ACTIONS] = squash(distribution.to_deterministic().sample())
         outputs[Columns.ACTION_LOGP] = logits.new_zeros(logits.shape[:-1])
 
-    def _array(self, tensor: torch.Tensor) -> np.ndarray:
-        """Without the time axis of one step that a recurrent module has."""
-        array = tensor.numpy(force=True)
-        return array[:, 0] if self.initial_state and array.ndim > 1 else array
-
     def nested(self, extras: dict[Any, Any]) -> dict[str, Any]:
         """`extras` as RLlib's episodes hold them."""
         outputs = {key: values for key, values in extras.items() if isinstance(key, str)}
@@ -72,3 +85,37 @@ class ModuleActor:
             states = [extras[Columns.STATE_OUT, index] for index in range(len(self.states.initial))]
             outputs[Columns.STATE_OUT] = tree.unflatten_as(self.initial_state, states)
         return outputs
+
+
+class GraphModuleActor(ModuleActor):
+    """For our own modules: the same steps, in onnxruntime."""
+
+    def __init__(self, module: Any, live: LiveGraph) -> None:
+        super().__init__(module)
+        self.live = live
+
+    def refresh(self) -> None:
+        self.live.refresh()
+
+    def _compute(self, observations: RaggedBatch, states: States) -> tuple[Decision, States]:
+        # RLlib's states have an axis for the LSTM's one layer.
+        results = self.live.run(
+            observations, {f"state_in_{i}": s[:, 0] for i, s in enumerate(states)}
+        )
+        states = [results[f"state_out_{index}"][:, None] for index in range(len(states))]
+        logits, distribution, rng = results["logits"], self.live.graph.distribution, self.live.rng
+        if distribution == "greedy":
+            epsilon = self.module.epsilon(self.timestep()) if self.explore else 0.0
+            return Decision([epsilon_greedy(logits, epsilon, rng)], {}), states
+        actions, logp = draw_actions(
+            self.actions, logits, distribution, rng if self.explore else None
+        )
+        return Decision(
+            actions, {Columns.ACTION_DIST_INPUTS: logits, Columns.ACTION_LOGP: logp}
+        ), states
+
+
+def make_actor(module: Any, seed: Any, on_gpu: bool) -> ModuleActor:
+    is_stock = type(module.catalog) is type(module).backbone_catalog
+    live = LiveGraph.of(module, seed) if is_stock and not on_gpu else None
+    return GraphModuleActor(module, live) if live else ModuleActor(module)

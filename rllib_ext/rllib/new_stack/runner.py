@@ -24,25 +24,22 @@ from rllib_ext.rollout.records import Life, Waiting
 
 from ..environments import env_factory, first_seed, is_multi_agent, make_group, policy_spaces
 from ..failures import ReportsInputErrors
+from ..live_graph import actor_seed, acts_on_gpu
 from ..refusals import refuse_unsupported
-from .actor import ModuleActor
+from .actor import ModuleActor, make_actor
 from .callbacks import MultiAgentObserver, SingleAgentObserver
 from .episodes import multi_agent_episodes, single_agent_episodes
 from .metrics import log_rollout
 
 
-class _RunnersActor(ModuleActor):
+class _RunnersActor:
     """Marks each step with the weights that it was made with, and can play at random."""
 
-    def __init__(self, module: Any, runner: "ColumnarRunner") -> None:
-        super().__init__(module, runner.timestep)
-        self.runner, self.at_random = runner, False
-        self.random = RandomActor(
-            module.network.choices, runner.config.normalize_actions, runner._seed
-        )
+    def __init__(self, own: ModuleActor, random: RandomActor, runner: "ColumnarRunner") -> None:
+        self.own, self.random, self.runner = own, random, runner
 
     def decide(self, waiting: Waiting) -> Decision:
-        decision = self.random.decide(waiting) if self.at_random else super().decide(waiting)
+        decision = (self.random if self.runner.plays_at_random else self.own).decide(waiting)
         decision.extras[WEIGHTS_SEQ_NO] = np.full(len(waiting.slots), self.runner._weights_seq_no)
         return decision
 
@@ -66,7 +63,8 @@ class ColumnarRunner(ReportsInputErrors):
     def __init__(self, config: Any, **kwargs: Any) -> None:
         self.config = config
         self.lanes: dict[str, Lane] = {}
-        self.actors: dict[str, _RunnersActor] = {}
+        self.actors: dict[str, ModuleActor] = {}
+        self.plays_at_random = False
         self.collector: Collector | None = None
         self._counted: dict[Life, int] = {}
         self._steps_before_sample = 0
@@ -145,8 +143,10 @@ class ColumnarRunner(ReportsInputErrors):
         collector = self.collector
         assert collector
         self._update_lanes()
+        self.plays_at_random = random_actions
         for actor in self.actors.values():
-            actor.explore, actor.at_random = explore, random_actions
+            actor.explore = explore
+            actor.refresh()
         self._steps_before_sample = collector.env_steps
         collector.totals.clear()
         collector.needs_reset |= force_reset
@@ -192,7 +192,13 @@ class ColumnarRunner(ReportsInputErrors):
                 "rl_module_spec before calling rllib_ext.configure, or subclass EntityRLModule."
             )
         config, network = self.config, module.network
-        actor = self.actors[module_id] = _RunnersActor(module, self)
+        index = self.worker_index or 0
+        seed = actor_seed(config, index, module_id)
+        own = self.actors[module_id] = make_actor(module, seed, acts_on_gpu(config, index))
+        own.timestep = self.timestep
+        actor = _RunnersActor(
+            own, RandomActor(network.choices, config.normalize_actions, seed), self
+        )
         log = Log(network.layout, max(config.episode_lookback_horizon, int(module.is_stateful())))
         return ModelLane(network.choices, actor, config.normalize_actions, config.clip_actions, log)
 

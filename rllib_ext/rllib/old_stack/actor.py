@@ -4,14 +4,17 @@ from typing import Any
 
 import numpy as np
 import torch
-import tree
 from ray.rllib.policy.sample_batch import SampleBatch
+from ray.rllib.utils.exploration import StochasticSampling
 from ray.rllib.utils.numpy import convert_to_numpy
 
 from rllib_ext.errors import SettingError
+from rllib_ext.inference.distributions import draw_actions
 from rllib_ext.ragged import ActionLayout, RaggedBatch
 from rllib_ext.rollout.actors import Decision, Memory
 from rllib_ext.rollout.records import Waiting
+
+from ..live_graph import LiveGraph
 
 OBS, PREV_ACTIONS, PREV_REWARDS = (
     SampleBatch.OBS,
@@ -39,6 +42,10 @@ class PolicyActor:
         spaces = [part.policy_space() for part in actions.parts] if PREV_ACTIONS in views else []
         self.last_actions = Memory([np.zeros(space.shape or (), space.dtype) for space in spaces])
         self.sees_rewards = PREV_REWARDS in views
+
+    def refresh(self, policy: Any) -> None:
+        """Before each sample. RLlib may have stored the policy away and made it anew."""
+        self.policy = policy
 
     def decide(self, waiting: Waiting) -> Decision:
         slots, fresh = waiting.slots, waiting.fresh
@@ -68,8 +75,9 @@ class PolicyActor:
     def values(self, batch: RaggedBatch, inputs: dict[str, Any]) -> np.ndarray:
         model = self.policy.model
         given = self.policy._lazy_tensor_dict(self._input_dict(batch, inputs))
-        model(given)
-        return np.asarray(convert_to_numpy(model.value_function()))
+        with torch.no_grad():
+            model(given)
+            return np.asarray(convert_to_numpy(model.value_function()))
 
     def _compute(
         self, batch: RaggedBatch, inputs: dict[str, Any]
@@ -87,56 +95,54 @@ class PolicyActor:
         return batch.to_rows()
 
 
-class TorchPolicyActor(PolicyActor):
-    """For RLlib's own torch policies: their steps, without a SampleBatch or rows on the way."""
+class GraphPolicyActor(PolicyActor):
+    """For RLlib's own policies with its default exploration: the same steps, in onnxruntime."""
+
+    def __init__(self, policy: Any, actions: ActionLayout, live: LiveGraph) -> None:
+        super().__init__(policy, actions)
+        self.live = live
+
+    def refresh(self, policy: Any) -> None:
+        if policy is not self.policy:
+            self.policy, self.live = policy, LiveGraph(policy.model, self.live.rng)
+        self.live.refresh()
 
     def values(self, batch: RaggedBatch, inputs: dict[str, Any]) -> np.ndarray:
-        with self.policy._lock, torch.no_grad():
-            self._forward(batch, inputs)
-            return np.asarray(self.policy.model.value_function().numpy(force=True))
+        return self._run(batch, inputs)["value"]
 
     def _compute(
         self, batch: RaggedBatch, inputs: dict[str, Any]
     ) -> tuple[Any, Any, dict[str, Any]]:
-        policy = self.policy
-        explore = policy.config["explore"] if self.explore is None else self.explore
-        with policy._lock, torch.no_grad():
-            policy.exploration.before_compute_actions(
-                explore=explore, timestep=policy.global_timestep
-            )
-            logits, states = self._forward(batch, inputs)
-            actions, logp = policy.exploration.get_exploration_action(
-                action_distribution=policy.dist_class(logits, policy.model),
-                timestep=policy.global_timestep,
-                explore=explore,
-            )
-            outputs = {
-                SampleBatch.ACTION_DIST_INPUTS: logits,
-                SampleBatch.ACTION_LOGP: logp,
-                SampleBatch.VF_PREDS: policy.model.value_function(),
-            }
-        policy.global_timestep += len(batch)
-        return (
-            self.actions.nest([part.numpy(force=True) for part in self.actions.leaves(actions)]),
-            [state.numpy(force=True) for state in states],
-            {name: output.numpy(force=True) for name, output in outputs.items()},
+        results = self._run(batch, inputs)
+        explore = self.policy.config["explore"] if self.explore is None else self.explore
+        actions, logp = draw_actions(
+            self.actions, results["logits"], "plain", self.live.rng if explore else None
         )
+        outputs = {
+            SampleBatch.ACTION_DIST_INPUTS: results["logits"],
+            SampleBatch.ACTION_LOGP: logp,
+            SampleBatch.VF_PREDS: results["value"],
+        }
+        states = [results[name.replace("_in_", "_out_")] for name in self.state_names]
+        return self.actions.nest(actions), states, outputs
 
-    def _forward(self, batch: RaggedBatch, inputs: dict[str, Any]) -> Any:
-        model, lengths = self.policy.model, None
-        if model.training:
-            model.eval()
-        if inputs:
-            device = self.policy.device
-            inputs = tree.map_structure(lambda array: torch.from_numpy(array).to(device), inputs)
-            lengths = torch.ones(len(batch), dtype=torch.int64)
-        return model.forward(
-            {OBS: batch, **inputs}, [inputs[name] for name in self.state_names], lengths
-        )
+    def _run(self, batch: RaggedBatch, inputs: dict[str, Any]) -> dict[str, np.ndarray]:
+        feeds = {name: inputs[name] for name in self.state_names}
+        if PREV_REWARDS in inputs:
+            feeds["prev_reward"] = inputs[PREV_REWARDS]
+        if PREV_ACTIONS in inputs:
+            for index, last in enumerate(self.actions.leaves(inputs[PREV_ACTIONS])):
+                dtype = np.float32 if last.dtype.kind == "f" else np.int64
+                feeds[f"prev_action_{index}"] = last.reshape(len(batch), -1).astype(dtype)
+        return self.live.run(batch, feeds)
 
 
-def make_actor(policy: Any, actions: ActionLayout) -> PolicyActor:
-    is_stock_torch = policy.framework == "torch" and type(policy).__module__.startswith(
-        "ray.rllib."
+def make_actor(policy: Any, actions: ActionLayout, seed: Any, on_gpu: bool) -> PolicyActor:
+    is_stock = (
+        all(cls.__module__.startswith(("ray.", "abc", "builtins")) for cls in type(policy).__mro__)
+        and type(policy.exploration) is StochasticSampling
+        and not policy.exploration.random_timesteps
+        and not policy.config["model"]["custom_action_dist"]
     )
-    return (TorchPolicyActor if is_stock_torch else PolicyActor)(policy, actions)
+    live = LiveGraph.of(policy.model, seed) if is_stock and not on_gpu else None
+    return GraphPolicyActor(policy, actions, live) if live else PolicyActor(policy, actions)

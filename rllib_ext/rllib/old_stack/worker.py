@@ -10,7 +10,8 @@ from ray.rllib.policy.policy import PolicySpec
 from ray.rllib.policy.sample_batch import MultiAgentBatch
 from ray.rllib.utils.exploration import Exploration
 
-from rllib_ext.errors import FormatError, SettingError
+from rllib_ext.errors import SettingError
+from rllib_ext.models.encoder import EntityNetwork
 from rllib_ext.models.modelv2 import EntityModelV2, rows_space
 from rllib_ext.models.options import STORED, read_options, stored_layouts, with_spaces
 from rllib_ext.rollout.collector import Collector
@@ -21,6 +22,8 @@ from rllib_ext.rollout.log import Log
 from ..environments import env_factory, is_multi_agent, make_group, policy_spaces
 from ..failures import ReportsInputErrors
 from ..hooks import EPISODE_HOOKS, overrides
+from ..live_graph import actor_seed, acts_on_gpu
+from ..optimizers import fuse
 from ..refusals import refuse_unsupported
 from .actor import make_actor
 from .batches import make_batches, postprocesses_one_by_one
@@ -145,7 +148,13 @@ class ColumnarRolloutWorker(ReportsInputErrors, RolloutWorker):
         model.started = True
         network, settings = model.network, policy.config
         prepare_train_batches(policy, network.layout)
-        actor = make_actor(policy, network.actions)
+        fuse(policy._optimizers if policy.framework == "torch" else ())
+        actor = make_actor(
+            policy,
+            network.actions,
+            actor_seed(self.config, self.worker_index, policy_id),
+            acts_on_gpu(self.config, self.worker_index),
+        )
         return ModelLane(
             network.choices,
             actor,
@@ -180,7 +189,7 @@ class ColumnarRolloutWorker(ReportsInputErrors, RolloutWorker):
         assert collector
         for policy_id, lane in self.lanes.items():
             if isinstance(lane, ModelLane):
-                lane.actor.policy = self.policy_map[policy_id]  # type: ignore[attr-defined]
+                lane.actor.refresh(self.policy_map[policy_id])  # type: ignore[attr-defined]
         cuts_episodes = config.batch_mode == "truncate_episodes"
         collect = collector.collect_steps if cuts_episodes else collector.collect_whole
         rollout = collect(
@@ -201,16 +210,9 @@ class ColumnarRolloutWorker(ReportsInputErrors, RolloutWorker):
 
     def set_state(self, state: Any) -> None:
         for policy_id, stored in state["policy_states"].items():
-            if policy_id in self.policy_map:
-                _require_same_spaces(
-                    policy_id, stored["policy_spec"]["config"], self.policy_map[policy_id].config
-                )
+            model = getattr(self.policy_map.get(policy_id), "model", None)
+            if isinstance(model, EntityModelV2):
+                options = stored["policy_spec"]["config"]["model"]["custom_model_config"]
+                theirs = EntityNetwork(*stored_layouts(options), read_options(options))
+                model.network.require_fingerprints(theirs.fingerprints)
         super().set_state(state)
-
-
-def _require_same_spaces(policy_id: str, stored: Any, own: Any) -> None:
-    theirs, ours = (config["model"]["custom_model_config"] for config in (stored, own))
-    read_options(theirs)
-    for which in ("observations", "actions"):
-        if theirs.get(STORED, {}).get(which) != ours.get(STORED, {}).get(which):
-            raise FormatError(f"The checkpoint of {policy_id!r} is for another space of {which}.")

@@ -1,0 +1,112 @@
+"""A whole policy as a graph: from a layout's columns to `logits`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from ..encoder import EntityNetwork, Run
+from ..encoder.head import FORBIDDEN
+from ..modelv2 import EntityModelV2
+from ..q_modules import EntityDQNModule, EntitySACModule
+from ..rl_module import EntityRLModule
+from . import backbones
+from .layers import Memory, UnknownLayer, read_tensor
+from .onnx_ops import OnnxOps, Value
+
+
+@dataclass
+class PolicyGraph:
+    ops: OnnxOps
+    network: EntityNetwork
+    state_sizes: list[int]
+    #: How `logits` give actions: "plain" distributions, "squashed" Gaussians, or "greedy".
+    distribution: str
+
+
+def policy_graph(model: Any, *, for_sampling: bool, session: Any = None) -> PolicyGraph:
+    """From an entity ModelV2 or RLModule. `session` is that of a TensorFlow 1 policy.
+
+    `for_sampling` adds what a learner wants recorded, and needs a runtime of one thread.
+    """
+    network = getattr(model, "network", None)
+    if not isinstance(network, EntityNetwork):
+        raise UnknownLayer(f"A {type(model).__name__}, which is no entity model,")
+    for encoder in network.users_encoders:
+        if isinstance(encoder, nn.Module):
+            raise UnknownLayer(f"The torch module {type(encoder).__name__}")
+
+    def read_variable(variable: Any) -> np.ndarray:
+        return np.asarray(session.run(variable) if session else variable.numpy())
+
+    is_tf = isinstance(model, EntityModelV2) and model.framework != "torch"  # type: ignore[attr-defined]
+    if is_tf:
+        weights = {name: partial(read_variable, value) for name, value in model.ops.weights.items()}
+    else:
+        weights = {
+            name: partial(read_tensor, value) for name, value in _entities(model).named_parameters()
+        }
+    ops = OnnxOps(weights, network.weights.constants, one_thread=for_sampling)
+    layout, memory = network.layout, Memory(ops)
+    columns = [
+        ops.input(name, column.dtype, (_rows_name(layout, column.within), *column.shape))
+        for name, column in zip(layout.names, layout.columns, strict=True)
+    ]
+    features, run = network.encode(ops, columns)
+    distribution = "plain"
+    if isinstance(model, EntityModelV2):
+        if is_tf:
+            outputs, value = backbones.tf_modelv2(
+                memory, model, features, lambda v: ops.parameter(partial(read_variable, v))
+            )
+        else:
+            outputs, value = backbones.torch_modelv2(memory, model, features)
+        logits = network.head.logits(run, outputs)
+        if for_sampling:
+            ops.output("value", ops.reshape(value(), (-1,)), ("batch",))
+    else:
+        logits, distribution = _module_logits(model, memory, features, run, for_sampling)
+    ops.output("logits", logits, ("batch", sum(part.width for part in network.actions.parts)))
+    return PolicyGraph(ops, network, memory.sizes, distribution)
+
+
+def _rows_name(layout: Any, within: Any) -> str:
+    return "batch" if within is None else f"rows of {layout.names[layout.index[within]]}"
+
+
+def _entities(model: Any) -> Any:
+    if isinstance(model, EntityModelV2):
+        return model.ops
+    if isinstance(model, EntityRLModule):
+        return model.entities
+    return (model.pi_encoder if isinstance(model, EntitySACModule) else model.encoder).entities
+
+
+def _module_logits(
+    module: Any, memory: Memory, features: Value, run: Run, for_sampling: bool
+) -> tuple[Value, str]:
+    ops, network = memory.ops, module.network
+    encode: Callable[[Any], Value] = partial(backbones.module_encoder, memory, features=features)
+    if isinstance(module, EntityDQNModule):
+        values = backbones.q_values(
+            ops, module, encode(module.encoder.inner), partial(network.head.scores, run)
+        )
+        limited = network.choices.limited
+        return ops.where(
+            network.head.allowed(run), values, FORBIDDEN
+        ) if limited else values, "greedy"
+    if isinstance(module, EntitySACModule):
+        hidden, distribution = encode(module.pi_encoder.inner), "squashed"
+    else:
+        towers = module.encoder
+        hidden, distribution = (
+            encode(towers.encoder if towers.config.shared else towers.actor_encoder),
+            "plain",
+        )
+        if for_sampling and memory.sizes and not towers.config.shared:
+            encode(towers.critic_encoder)  # For its state.
+    outputs = backbones.module_head(ops, module.pi, hidden, sum(network.head.inputs))
+    return network.head.logits(run, outputs), distribution

@@ -1,0 +1,1 @@
+"""Runs exported policies on onnxruntime. Needs neither Ray, torch nor TensorFlow."""

@@ -1,0 +1,59 @@
+"""A model in training, run by onnxruntime.
+
+For the small batches of sampling, most of a framework's time goes to Python and to dispatch. The
+graph takes its weights as inputs, so it is built once and follows every update.
+"""
+
+from collections.abc import Mapping
+from importlib.util import find_spec
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+
+from rllib_ext.ragged import RaggedBatch
+
+
+class LiveGraph:
+    def __init__(self, model: Any, seed: Any) -> None:
+        from rllib_ext.inference.runtime import new_session
+        from rllib_ext.models.graph.policy import policy_graph
+
+        self.graph = policy_graph(model, for_sampling=True)
+        self.session = new_session(
+            self.graph.ops.model(frozen=False).SerializeToString(), threads=1
+        )
+        self.outputs = [output.name for output in self.graph.ops.outputs]
+        self.rng = np.random.default_rng(seed)
+        self.refresh()
+
+    @classmethod
+    def of(cls, model: Any, seed: Any) -> "LiveGraph | None":
+        """None for a model that may do more than its graph would, such as a user's subclass."""
+        if not type(model).__module__.startswith("rllib_ext.") or not find_spec("onnx"):
+            return None
+        from rllib_ext.models.graph.layers import UnknownLayer
+
+        try:
+            return cls(model, seed)
+        except UnknownLayer:
+            return None
+
+    def refresh(self) -> None:
+        """Take the model's current weights."""
+        self._weights = {name: read() for name, read in self.graph.ops.parameters.items()}
+
+    def run(self, batch: RaggedBatch, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        columns = zip(self.graph.network.layout.names, batch.arrays, strict=True)
+        feeds = {**self._weights, **dict(columns), **inputs}
+        return dict(zip(self.outputs, self.session.run(self.outputs, feeds), strict=True))
+
+
+def actor_seed(config: Any, worker_index: int, policy_id: str) -> list[int] | None:
+    if config.seed is None:
+        return None
+    return [config.seed, worker_index, config.in_evaluation, crc32(policy_id.encode())]
+
+
+def acts_on_gpu(config: Any, worker_index: int) -> bool:
+    return bool(worker_index and config.num_gpus_per_env_runner)

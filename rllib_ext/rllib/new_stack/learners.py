@@ -1,0 +1,101 @@
+"""RLlib's learners, with their losses as they are, and quicker ways in and out."""
+
+from typing import Any
+
+import torch
+from ray.rllib.algorithms.appo.torch.appo_torch_learner import APPOTorchLearner
+from ray.rllib.algorithms.dqn.torch.dqn_torch_learner import DQNTorchLearner
+from ray.rllib.algorithms.impala.torch.impala_torch_learner import IMPALATorchLearner
+from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
+from ray.rllib.algorithms.sac.torch.sac_torch_learner import SACTorchLearner
+from ray.rllib.core.learner.torch.torch_learner import TorchLearner
+from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
+from ray.rllib.utils.torch_utils import convert_to_torch_tensor
+
+from ..optimizers import fuse
+from .replay import Transitions
+from .train_batches import chunks_by_module, on_policy_batch
+
+
+class ColumnarLearner(TorchLearner):
+    reads_columns = True
+
+    def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
+        super().configure_optimizers_for_module(module_id, config)
+        if self._grad_scalers is None:
+            fuse(optimizer for _, optimizer in self.get_optimizers_for_module(module_id))
+
+    def apply_gradients(self, gradients_dict: dict[Any, Any]) -> None:
+        """RLlib checks each gradient twice, and on a GPU waits for every answer. This asks once."""
+        gradients = [gradient for gradient in gradients_dict.values() if gradient is not None]
+        is_plain = self._grad_scalers is None and self._lr_scheduler_classes is None
+        if not (is_plain and torch.nn.utils.get_total_norm(gradients, foreach=True).isfinite()):
+            super().apply_gradients(gradients_dict)
+            return
+        for key, gradient in gradients_dict.items():
+            self._params[key].grad = gradient
+        for optimizer in self._named_optimizers.values():
+            optimizer.step()
+
+
+class OnPolicyLearner(ColumnarLearner):
+    needs_advantages = False
+
+    def _make_batch_if_necessary(self, training_data: Any) -> Any:
+        episodes, config = training_data.episodes, self.config
+        if (
+            not episodes
+            or config._learner_connector
+            or not config.add_default_connectors_to_learner_pipeline
+        ):
+            return super()._make_batch_if_necessary(training_data)
+        batches = {}
+        for module_id, chunks in chunks_by_module(episodes).items():
+            module, own = (
+                self.module[module_id].unwrapped(),
+                config.get_config_for_module(module_id),
+            )
+            batch = on_policy_batch(chunks, module, own, self._device, self.needs_advantages)
+            batches[module_id] = SampleBatch(batch, _zero_padded=module.is_stateful())
+        return MultiAgentBatch(batches, sum(map(len, episodes)))
+
+
+class ReplayLearner(ColumnarLearner):
+    def _make_batch_if_necessary(self, training_data: Any) -> Any:
+        if not training_data.episodes or not isinstance(training_data.episodes[0], Transitions):
+            return super()._make_batch_if_necessary(training_data)
+        (transitions,) = training_data.episodes
+        batches = convert_to_torch_tensor(transitions.batches, self._device)
+        return MultiAgentBatch(
+            {key: SampleBatch(batch) for key, batch in batches.items()}, len(transitions)
+        )
+
+
+class ColumnarPPOLearner(OnPolicyLearner, PPOTorchLearner):
+    needs_advantages = True
+
+
+class ColumnarIMPALALearner(OnPolicyLearner, IMPALATorchLearner):
+    pass
+
+
+class ColumnarAPPOLearner(OnPolicyLearner, APPOTorchLearner):
+    pass
+
+
+class ColumnarDQNLearner(ReplayLearner, DQNTorchLearner):
+    pass
+
+
+class ColumnarSACLearner(ReplayLearner, SACTorchLearner):
+    pass
+
+
+#: By RLlib's own class. A learner of the user's own is kept, with RLlib's connectors.
+LEARNERS = {
+    PPOTorchLearner: ColumnarPPOLearner,
+    IMPALATorchLearner: ColumnarIMPALALearner,
+    APPOTorchLearner: ColumnarAPPOLearner,
+    DQNTorchLearner: ColumnarDQNLearner,
+    SACTorchLearner: ColumnarSACLearner,
+}

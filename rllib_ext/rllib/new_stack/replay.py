@@ -1,0 +1,209 @@
+"""A replay buffer of packed rows, for DQN and SAC."""
+
+from typing import Any
+
+import numpy as np
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.core.columns import Columns
+from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
+from ray.rllib.utils.replay_buffers import PrioritizedEpisodeReplayBuffer
+
+from rllib_ext.errors import SettingError, suggestion
+
+from .train_batches import chunks_by_module, joined
+
+_KINDS = [
+    f"{agents}{kind}EpisodeReplayBuffer"
+    for agents in ("", "MultiAgent")
+    for kind in ("", "Prioritized")
+]
+_SETTINGS = ("type", "capacity", "alpha", "beta", "metrics_num_episodes_for_smoothing")
+_BLOCK = 128
+
+
+class Transitions:
+    """A ready train batch for each module. RLlib passes and shares it out as it would an episode."""
+
+    def __init__(self, batches: dict[str, dict[str, np.ndarray]]) -> None:
+        self.batches = batches
+
+    def __len__(self) -> int:
+        return len(next(iter(self.batches.values()))[Columns.REWARDS])
+
+    def slice(self, part: Any, **_: Any) -> "Transitions":
+        return Transitions(
+            {m: {k: v[part] for k, v in batch.items()} for m, batch in self.batches.items()}
+        )
+
+    __getitem__ = slice
+
+
+class Ring:
+    """One module's latest `capacity` steps. Each knows the next step of its trajectory."""
+
+    def __init__(self, capacity: int, alpha: float) -> None:
+        self.capacity, self.alpha = capacity, alpha
+        self.added = 0
+        self.columns: dict[str, np.ndarray] = {}
+        #: By trajectory, the running number of its newest step.
+        self._open: dict[str, int] = {}
+        # In blocks, so that drawing costs the square root of the capacity.
+        self._priorities = np.zeros((-(-capacity // _BLOCK), _BLOCK))
+        self._sums = np.zeros(len(self._priorities))
+        self._least = np.full(len(self._priorities), np.inf)
+        self._greatest = 1.0
+
+    def __len__(self) -> int:
+        return min(self.added, self.capacity)
+
+    def add(self, chunks: list[Any]) -> None:
+        lengths = np.array([len(chunk) for chunk in chunks])
+        lasts, rows = lengths.cumsum() - 1, joined([chunk.observations for chunk in chunks])
+        numbers = self.added + np.arange(lasts[-1] + 1)
+        now = np.arange(len(numbers)) + np.repeat(np.arange(len(chunks)), lengths)
+        new = {
+            Columns.OBS: rows[now],
+            Columns.NEXT_OBS: rows[now + 1],
+            Columns.ACTIONS: joined([chunk.actions for chunk in chunks]),
+            Columns.REWARDS: joined([chunk.rewards for chunk in chunks]),
+            Columns.TERMINATEDS: np.zeros(len(numbers), bool),
+            "successor": (numbers + 1) % self.capacity,
+        }
+        new[Columns.TERMINATEDS][lasts] = [chunk.is_terminated for chunk in chunks]
+        new["successor"][lasts] = -1
+        links = []
+        for chunk, last in zip(chunks, numbers[lasts].tolist(), strict=True):
+            if (before := self._open.pop(chunk.id_, None)) is not None:
+                links.append((before, last + 1 - len(chunk)))
+            if not chunk.is_done:
+                self._open[chunk.id_] = last
+        self.added += len(numbers)
+        self._store(numbers[-self.capacity :] % self.capacity, new)
+        oldest = self.added - self.capacity
+        before, after = (
+            np.array([pair for pair in links if pair[0] >= oldest], int).reshape(-1, 2).T
+            % self.capacity
+        )
+        self.columns["successor"][before] = after
+        self.columns[Columns.OBS][after] = self.columns[Columns.NEXT_OBS][
+            before
+        ]  # One copy of its bytes.
+        if len(self._open) > 2 * self.capacity:  # Trajectories that were abandoned.
+            self._open = {key: number for key, number in self._open.items() if number >= oldest}
+
+    def _store(self, places: np.ndarray, new: dict[str, np.ndarray]) -> None:
+        for name, values in new.items():
+            column = self.columns.get(name, values[:0])
+            if len(column) < len(self):
+                room = min(2 * len(self), self.capacity) - len(column)
+                column = np.concatenate([column, np.zeros((room, *values.shape[1:]), values.dtype)])
+            column[places] = values[-len(places) :]
+            self.columns[name] = column
+        self.prioritize(places, np.array(self._greatest))
+
+    def prioritize(self, places: np.ndarray, errors: np.ndarray) -> None:
+        self._greatest = max(self._greatest, float(errors.max()))
+        self._priorities.flat[places] = np.maximum(errors, 1e-12) ** self.alpha
+        blocks = np.unique(places // _BLOCK)
+        changed = self._priorities[blocks]
+        self._sums[blocks] = changed.sum(axis=1)
+        self._least[blocks] = np.where(changed > 0, changed, np.inf).min(axis=1)
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Places, each with a chance in proportion to its priority."""
+        totals = self._sums[: -(-len(self) // _BLOCK)].cumsum()
+        blocks = np.searchsorted(totals, rng.random(count) * totals[-1], side="right")
+        within = self._priorities[blocks].cumsum(axis=1)
+        return np.asarray(
+            blocks * _BLOCK + (within <= rng.random((count, 1)) * within[:, -1:]).sum(axis=1)
+        )
+
+    def batch(
+        self, places: np.ndarray, n_steps: np.ndarray, gamma: float, beta: float
+    ) -> dict[str, np.ndarray]:
+        """Each step with up to `n_steps` of rewards: fewer where its trajectory ends sooner."""
+        columns, ends = self.columns, places
+        rewards, taken = columns[Columns.REWARDS][places], np.ones(len(places), np.int64)
+        for step in range(1, n_steps.max()):
+            goes_on = (step < n_steps) & (columns["successor"][ends] >= 0)
+            ends = np.where(goes_on, columns["successor"][ends], ends)
+            rewards += goes_on * gamma**step * columns[Columns.REWARDS][ends]
+            taken += goes_on
+        return {
+            Columns.OBS: columns[Columns.OBS][places],
+            Columns.ACTIONS: columns[Columns.ACTIONS][places],
+            Columns.REWARDS: rewards,
+            Columns.NEXT_OBS: columns[Columns.NEXT_OBS][ends],
+            Columns.TERMINATEDS: columns[Columns.TERMINATEDS][ends],
+            "n_step": taken,
+            "weights": (self._priorities.flat[places] / self._least.min()) ** -beta,
+        }
+
+
+class ColumnarReplayBuffer(PrioritizedEpisodeReplayBuffer):
+    """A `Ring` for each module. Its base is only what tells RLlib to send it priorities."""
+
+    def __init__(self, capacity: int, alpha: float, seed: int | None) -> None:
+        self.capacity, self.alpha = capacity, alpha
+        self.rings: dict[str, Ring] = {}
+        self.rng = np.random.default_rng(seed)
+        self.metrics = MetricsLogger(root=False)
+        self._drawn: dict[str, np.ndarray] = {}
+
+    def __len__(self) -> int:
+        return sum(map(len, self.rings.values()))
+
+    def get_num_timesteps(self, module_id: str | None = None) -> int:
+        return len(self) if module_id is None else len(self.rings[module_id])
+
+    def add(self, episodes: Any, **_: Any) -> None:
+        for module_id, chunks in chunks_by_module(episodes).items():
+            if module_id not in self.rings:
+                self.rings[module_id] = Ring(self.capacity, self.alpha)
+            self.rings[module_id].add(chunks)
+
+    def sample(
+        self,
+        num_items: int,
+        *,
+        n_step: Any = 1,
+        gamma: float = 0.99,
+        beta: float | None = None,
+        **_: Any,
+    ) -> list[Transitions]:
+        low, high = n_step if isinstance(n_step, tuple | list) else (n_step, n_step + 1)
+        self._drawn = {key: ring.draw(num_items, self.rng) for key, ring in self.rings.items()}
+        batches = {
+            key: self.rings[key].batch(
+                places, self.rng.integers(low, high, num_items), gamma, beta or 0.0
+            )
+            for key, places in self._drawn.items()
+        }
+        return [Transitions(batches)] if batches else []
+
+    def update_priorities(self, priorities: np.ndarray, module_id: str | None = None) -> None:
+        if self.alpha:
+            module_id = module_id or DEFAULT_MODULE_ID
+            self.rings[module_id].prioritize(self._drawn[module_id], np.asarray(priorities))
+
+    def get_metrics(self) -> Any:
+        self.metrics.log_value("num_env_steps_stored", len(self), window=1)
+        return self.metrics.reduce()
+
+
+def use_columnar_replay(*, algorithm: Any, **_: Any) -> None:
+    """An `on_algorithm_init` callback, since SAC accepts no other type of buffer in its config."""
+    config, settings = algorithm.config, algorithm.config.replay_buffer_config
+    # Sequences and users' connectors need whole episodes, which RLlib's own buffers keep.
+    if algorithm._module_is_stateful or config._learner_connector or settings["type"] not in _KINDS:
+        return
+    if not getattr(config.learner_class, "reads_columns", False):
+        return
+    for name in settings.keys() - _SETTINGS:
+        raise SettingError(
+            f"replay_buffer_config cannot have {name!r}. {suggestion(name, _SETTINGS)}"
+        )
+    alpha = settings.get("alpha", 1.0) if "Prioritized" in settings["type"] else 0.0
+    algorithm.local_replay_buffer = ColumnarReplayBuffer(
+        int(settings.get("capacity", 10_000)), alpha, config.seed
+    )

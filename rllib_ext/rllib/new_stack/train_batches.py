@@ -1,0 +1,139 @@
+"""What RLlib's learner connectors make from episodes, made column by column instead."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import tree
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.core.columns import Columns
+from ray.rllib.utils.numpy import convert_to_numpy
+from ray.rllib.utils.torch_utils import convert_to_torch_tensor
+
+from rllib_ext.rollout.advantages import generalized_advantages
+
+Batch = dict[str, Any]
+#: Rows of one forward pass for values. More would not be quicker, and would take more memory.
+_VALUE_ROWS = {"cpu": 1024, "gpu": 65_536}
+
+
+def chunks_by_module(episodes: Sequence[Any]) -> dict[str, list[Any]]:
+    """The single-agent episodes within `episodes` that hold steps."""
+    chunks = defaultdict(list)
+    for episode in episodes:
+        for chunk in getattr(episode, "agent_episodes", {None: episode}).values():
+            if len(chunk):
+                chunks[chunk.module_id or DEFAULT_MODULE_ID].append(chunk)
+    return chunks
+
+
+def joined(buffers: Sequence[Any]) -> Any:
+    """The data of episodes' buffers, end to end, without their lookback."""
+    if isinstance(buffers[0].data, np.ndarray):
+        return np.concatenate([buffer.data[buffer.lookback :] for buffer in buffers])
+    leaves = [[leaf[b.lookback :] for leaf in tree.flatten(b.data)] for b in buffers]
+    return tree.unflatten_as(buffers[0].data, list(map(np.concatenate, zip(*leaves, strict=True))))
+
+
+def on_policy_batch(
+    chunks: Sequence[Any], module: Any, config: Any, device: Any, advantages: bool
+) -> Batch:
+    """Each chunk gives its steps, then one masked row for the value of its last observation."""
+    lengths = np.array([len(chunk) + 1 for chunk in chunks])
+    lasts = lengths.cumsum() - 1
+    is_step = np.ones(lasts[-1] + 1, bool)
+    is_step[lasts] = False
+    steps = is_step.cumsum() - 1  # A masked row repeats the step before it.
+
+    def by_row(buffers: Sequence[Any]) -> Any:
+        return tree.map_structure(lambda values: values[steps], joined(buffers))
+
+    def ends(flags: Sequence[bool]) -> np.ndarray:
+        column = np.zeros(len(steps), bool)
+        column[lasts - 1] = flags
+        return column
+
+    batch = {
+        Columns.OBS: joined([chunk.observations for chunk in chunks]),
+        Columns.ACTIONS: by_row([chunk.actions for chunk in chunks]),
+        Columns.REWARDS: np.where(is_step, by_row([chunk.rewards for chunk in chunks]), 0.0),
+        Columns.TERMINATEDS: ends([chunk.is_terminated for chunk in chunks]),
+        Columns.TRUNCATEDS: ends([chunk.is_truncated or not chunk.is_done for chunk in chunks]),
+        Columns.LOSS_MASK: is_step,
+    }
+    for key in chunks[0].extra_model_outputs.keys() - {Columns.STATE_OUT}:
+        batch[key] = by_row([chunk.extra_model_outputs[key] for chunk in chunks])
+    sequences = (
+        _Sequences(lengths, module.model_config["max_seq_len"]) if module.is_stateful() else None
+    )
+    flat, batch = batch, sequences.padded(batch, chunks, module) if sequences else batch
+    batch = convert_to_torch_tensor(batch, device)
+    if advantages:
+        values = _values(module, batch).ravel()
+        columns = _advantages(flat, values[sequences.filled] if sequences else values, config)
+        batch |= convert_to_torch_tensor(
+            tree.map_structure(sequences.pad, columns) if sequences else columns, device
+        )
+    return batch
+
+
+@torch.no_grad()
+def _values(module: Any, batch: Batch) -> np.ndarray:
+    given = {key: batch[key] for key in (Columns.OBS, Columns.STATE_IN) if key in batch}
+    rows = _VALUE_ROWS["cpu" if module.device.type == "cpu" else "gpu"]
+    step = max(rows * len(batch[Columns.OBS]) // batch[Columns.REWARDS].numel(), 1)
+    parts = [
+        module.compute_values(
+            tree.map_structure(lambda values, at=at: values[at : at + step], given)
+        )
+        for at in range(0, len(batch[Columns.OBS]), step)
+    ]
+    return np.asarray(torch.cat(parts).numpy(force=True))
+
+
+def _advantages(batch: Batch, values: np.ndarray, config: Any) -> Batch:
+    terminated = batch[Columns.TERMINATEDS]
+    next_values = np.where(terminated, 0.0, np.append(values[1:], 0.0))
+    is_last = terminated | batch[Columns.TRUNCATEDS]
+    advantages = generalized_advantages(
+        batch[Columns.REWARDS], values, next_values, is_last, config.gamma, config.lambda_
+    )
+    return {
+        Columns.ADVANTAGES: (advantages - advantages.mean()) / max(1e-4, advantages.std()),
+        Columns.VALUE_TARGETS: advantages + values,
+    }
+
+
+class _Sequences:
+    """Chunks of `lengths` rows, cut into sequences that are padded to `size`."""
+
+    def __init__(self, lengths: np.ndarray, size: int) -> None:
+        self.size, self.counts = size, -(-lengths // size)
+        self.lengths = np.full(self.counts.sum(), size, np.int32)
+        self.lengths[self.counts.cumsum() - 1] -= self.counts * size - lengths
+        self.filled = (np.arange(size) < self.lengths[:, None]).ravel()
+
+    def pad(self, values: np.ndarray) -> np.ndarray:
+        padded = np.zeros((len(self.filled), *values.shape[1:]), values.dtype)
+        padded[self.filled] = values
+        return padded.reshape(-1, self.size, *values.shape[1:])
+
+    def padded(self, batch: Batch, chunks: Sequence[Any], module: Any) -> Batch:
+        initial = convert_to_numpy(module.get_initial_state())
+        states = []
+        for chunk, count in zip(chunks, self.counts.tolist(), strict=True):
+            buffer = chunk.extra_model_outputs[Columns.STATE_OUT]
+            before = np.arange(count) * self.size + buffer.lookback - 1
+            states.append([leaf[before] for leaf in tree.flatten(buffer.data)])
+            if chunk.t_started == 0:
+                for leaf, start in zip(states[-1], tree.flatten(initial), strict=True):
+                    leaf[0] = start
+        return {
+            **tree.map_structure(self.pad, batch),
+            Columns.STATE_IN: tree.unflatten_as(
+                initial, list(map(np.concatenate, zip(*states, strict=True)))
+            ),
+            Columns.SEQ_LENS: self.lengths,
+        }
