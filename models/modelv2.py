@@ -13,6 +13,7 @@ from rllib_ext.errors import ObservationError, SettingError
 from rllib_ext.ragged import Layout
 
 from .encoder import EntityNetwork, Run, Tensor
+from .encoder.history import coded_action, coded_width
 from .options import STORED, read_options, stored_layouts, with_spaces
 from .padding import unpad
 from .stock_sampler import CheckedObservations
@@ -70,13 +71,18 @@ class EntityModelV2(CheckedObservations):
             raise SettingError("custom_action_dist cannot be combined with masks or Select.")
         self.backbone = ModelCatalog.get_model_v2(
             Box(-np.inf, np.inf, (self.network.width,)),
-            action_space,
+            # RLlib's LSTM cannot be built for a discrete last action, so it gets a coded one.
+            Box(-np.inf, np.inf, (coded_width(self.network.actions),))
+            if model_config.get("use_lstm")
+            else action_space,
             sum(head.inputs) if head.selects else num_outputs,
             {**MODEL_DEFAULTS, **model_config, "custom_model": None, "custom_model_config": {}},
             framework,
             "backbone",
         )
         for name, requirement in self.backbone.view_requirements.items():
+            if name == SampleBatch.PREV_ACTIONS:
+                requirement.space = action_space
             self.view_requirements.setdefault(name, requirement)
 
     def encode_rows(self, rows: Any) -> tuple[Tensor, Run]:
@@ -100,6 +106,10 @@ class EntityModelV2(CheckedObservations):
         for name in (SampleBatch.PREV_ACTIONS, SampleBatch.PREV_REWARDS):
             if name in self.backbone.view_requirements:
                 inputs[name] = input_dict[name]
+        if SampleBatch.PREV_ACTIONS in inputs and hasattr(self.backbone, "cell_size"):
+            actions = self.network.actions
+            last = actions.leaves(inputs[SampleBatch.PREV_ACTIONS])
+            inputs[SampleBatch.PREV_ACTIONS] = coded_action(self.ops, actions, last)
         outputs, state = self.backbone.forward(inputs, state, seq_lens)
         return self.network.head.logits(run, outputs), state
 

@@ -134,9 +134,12 @@ def encode(entities: TorchOps, batch: Batch) -> tuple[Tensor, Run]:
     layout, observations, leading = entities.network.layout, batch[Columns.OBS], None
     if _are_rows(observations):
         leading, observations = observations.shape[:-1], layout.from_rows(observations)
+    elif isinstance(observations, Tensor):
+        if Columns.STATE_IN in batch:
+            leading, observations = observations.shape[:2], observations.flatten(0, 1)
+        observations = layout.pack(observations.numpy(force=True))
     elif not isinstance(observations, RaggedBatch):
-        is_tensor = isinstance(observations, Tensor)
-        observations = layout.pack(observations.numpy(force=True) if is_tensor else observations)
+        observations = layout.pack(observations)
     features, run = entities.encode(observations)
     if Columns.STATE_IN in batch:
         features = features.view(*(leading or (len(observations), 1)), -1)

@@ -5,8 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from rllib_ext.ragged.choices import FORBIDDEN
+
 from .encoder import EntityNetwork, Run, Segments, Tensor
-from .encoder.head import FORBIDDEN
 
 
 class TFOps(tf.Module):
@@ -93,7 +94,9 @@ class TFOps(tf.Module):
         return (x - mean) * tf.math.rsqrt(variance + 1e-5) * gain + bias
 
     def convolve(self, x: Tensor, kernel: Tensor, bias: Tensor, stride: int) -> Tensor:
-        return tf.nn.conv2d(x, kernel, stride, [[0, 0], [1, 1], [1, 1], [0, 0]]) + bias
+        # One blank picture more, since TensorFlow gives no pictures the wrong shape.
+        padded = tf.pad(x, [[0, 1], [1, 1], [1, 1], [0, 0]])
+        return tf.nn.conv2d(padded, kernel, stride, "VALID")[:-1] + bias
 
     def segments(self, lengths: Tensor, rows: Any) -> Segments:
         starts = tf.cumsum(lengths, exclusive=True)
@@ -110,9 +113,11 @@ class TFOps(tf.Module):
     def segment_sum(self, x: Tensor, owner: Tensor, count: Any) -> Tensor:
         return tf.math.unsorted_segment_sum(x, owner, count)
 
-    def segment_max(self, x: Tensor, segments: Segments) -> Tensor:
-        count = self.count(segments.lengths)
-        return tf.maximum(tf.math.unsorted_segment_max(x, segments.owner, count), 0.0)
+    def pool(self, x: Tensor, segments: Segments) -> tuple[Tensor, Tensor]:
+        arguments = (x, segments.owner, self.count(segments.lengths))
+        return tf.maximum(tf.math.unsorted_segment_max(*arguments), 0.0), self.segment_sum(
+            *arguments
+        )
 
     def attend(self, qkv: Tensor, segments: Segments, heads: int, width: int) -> Tensor:
         """Lists are padded to the batch's longest."""

@@ -120,10 +120,10 @@ class TorchOps(nn.Module):
     def segment_sum(self, x: Tensor, owner: Tensor, count: int) -> Tensor:
         return x.new_zeros(count, x.shape[1]).index_add_(0, owner, x)
 
-    def segment_max(self, x: Tensor, segments: Segments) -> Tensor:
-        reduce = _SegmentMax.apply if x.requires_grad else _segment_max
-        maxima: Tensor = reduce(x, segments.owner, len(segments.lengths))
-        return maxima
+    def pool(self, x: Tensor, segments: Segments) -> tuple[Tensor, Tensor]:
+        arguments = (x, segments.owner, len(segments.lengths))
+        maximum = _SegmentMax.apply if x.requires_grad else _segment_max
+        return maximum(*arguments), self.segment_sum(*arguments)
 
     def attend(self, qkv: Tensor, segments: Segments, heads: int, width: int) -> Tensor:
         return attend(qkv, segments, heads, width)

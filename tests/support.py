@@ -32,7 +32,12 @@ def config_for(stack, env, algorithm="PPO", env_config=None, model=None, **setti
     config.rl_module(model_config=model) if new else config.training(model=model)
     small = {
         "PPO": {"train_batch_size": 64, "minibatch_size": 32, "num_epochs": 2},
-        "APPO": {"train_batch_size": 32, "rollout_fragment_length": 16, "num_gpus": 0},
+        "APPO": {
+            "train_batch_size": 32,
+            "rollout_fragment_length": 16,
+            "num_gpus": 0,
+            "num_learners": 0,
+        },
         "DQN": {"num_steps_sampled_before_learning_starts": 8, "rollout_fragment_length": 8},
     }
     small["IMPALA"], small["SAC"] = (

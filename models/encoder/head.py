@@ -1,12 +1,9 @@
 """From the backbone's output to the inputs of the action distribution."""
 
-from rllib_ext.ragged.choices import Choices, Limits
+from rllib_ext.ragged.choices import FORBIDDEN, Choices, Limits
 
 from .ops import Tensor
 from .run import Run
-
-#: The logit of a forbidden action: no chance, yet finite, so entropies and divergences are too.
-FORBIDDEN = -1e9
 
 
 class Head:

@@ -89,9 +89,9 @@ class Pooled:
             run.rows[self.path] = ops.relu(self.embed(run))
         rows = run.rows[self.path]
         lengths = ops.reshape(ops.cast(segments.lengths, "float32"), (-1, 1))
-        total = ops.segment_sum(rows, segments.owner, ops.count(lengths))
+        maximum, total = ops.pool(rows, segments)
         mean = total / ops.clip(lengths, 1.0, None)
-        return ops.concat([ops.segment_max(rows, segments), mean, ops.log1p(lengths)])
+        return ops.concat([maximum, mean, ops.log1p(lengths)])
 
 
 class Bag:

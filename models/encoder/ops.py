@@ -79,8 +79,8 @@ class Ops(Protocol):
     def segment_sum(self, x: Tensor, owner: Tensor, count: Any) -> Tensor:
         """(rows, m) to (count, m). `owner` need not be sorted."""
 
-    def segment_max(self, x: Tensor, segments: Segments) -> Tensor:
-        """(rows, m) to (lists, m), for x >= 0. An empty list gives 0. Ties share the gradient."""
+    def pool(self, x: Tensor, segments: Segments) -> tuple[Tensor, Tensor]:
+        """Each list's maximum and sum, for x >= 0. An empty list gives 0. Ties share the gradient."""
 
     def attend(self, qkv: Tensor, segments: Segments, heads: int, width: int) -> Tensor:
         """(rows, 3 * width) to (rows, width): scaled dot-product attention within each list."""

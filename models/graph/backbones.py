@@ -7,6 +7,7 @@ import numpy as np
 
 from rllib_ext.ragged import ActionLayout
 
+from ..encoder.history import coded_action
 from .layers import Memory, UnknownLayer, beside, keras_layers, torch_layers, torch_weight
 from .onnx_ops import OnnxOps, Value
 
@@ -15,17 +16,11 @@ def _with_history(ops: OnnxOps, backbone: Any, actions: ActionLayout, x: Value) 
     """`x` with the last action and reward, as RLlib's LSTM wrapper reads them."""
     parts = [x]
     if backbone.use_prev_action:
-        for index, part in enumerate(actions.parts):
-            dtype = "float32" if part.counts is None else "int64"
-            last = ops.input(f"prev_action_{index}", dtype, ("batch", part.leaf.size))
-            if part.counts is not None:
-                branch = np.repeat(np.arange(len(part.counts)), part.counts)
-                choice = np.concatenate([np.arange(count) for count in part.counts])
-                spread = ops.node("Gather", last, ops.lift(branch), axis=1)
-                last = ops.cast(
-                    ops.node("Equal", spread, ops.lift(choice), dtype="bool"), "float32"
-                )
-            parts.append(last)
+        last = [
+            ops.input(f"prev_action_{index}", "float32", ("batch", part.leaf.size))
+            for index, part in enumerate(actions.parts)
+        ]
+        parts.append(coded_action(ops, actions, last))
     if backbone.use_prev_reward:
         parts.append(ops.reshape(ops.input("prev_reward", "float32", ("batch",)), (-1, 1)))
     return ops.concat(parts)

@@ -8,10 +8,12 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from rllib_ext.ragged.choices import FORBIDDEN
+
 from ..encoder import Segments
-from ..encoder.head import FORBIDDEN
 
 OPSET, IR_VERSION = 18, 8
+_GROUP = 8
 
 #: Gives a weight's current value.
 Read = Callable[[], np.ndarray]
@@ -201,8 +203,26 @@ class OnnxOps:
     def segment_sum(self, x: Value, owner: Value, count: Any) -> Value:
         return self._scatter(x, owner, count, "add")
 
-    def segment_max(self, x: Value, segments: Segments) -> Value:
-        return self._scatter(x, segments.owner, self.count(segments.lengths), "max")
+    def pool(self, x: Value, segments: Segments) -> tuple[Value, Value]:
+        count = self.count(segments.lengths)
+        if self.one_thread:
+            return self._scatter(x, segments.owner, count, "max"), self.segment_sum(
+                x, segments.owner, count
+            )
+        # The scatter that is safe under threads is slow, so rows are first pooled in small groups.
+        groups = self.segments((segments.lengths + (_GROUP - 1)) / _GROUP, None)
+        firsts = self.gather(segments.starts, groups.owner) + groups.position * _GROUP
+        ends = self.gather(segments.starts + segments.lengths, groups.owner)
+        rows = self.reshape(firsts, (-1, 1)) + self.arange(_GROUP)
+        then_zeros = self.node("Pad", x, self.lift([0, 0, 1, 0]))
+        grouped = self.gather(then_zeros, self.where(rows < self.reshape(ends, (-1, 1)), rows, -1))
+        maxima, sums = (
+            self.node(name, grouped, self.lift([1]), keepdims=0)
+            for name in ("ReduceMax", "ReduceSum")
+        )
+        return self._scatter(maxima, groups.owner, count, "max"), self.segment_sum(
+            sums, groups.owner, count
+        )
 
     def _scatter(
         self, x: Value, owner: Value, count: Value, reduction: str, unique: bool = False

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from rllib_ext.ragged.choices import FORBIDDEN
+
 from ..encoder import EntityNetwork, Run
-from ..encoder.head import FORBIDDEN
 from ..modelv2 import EntityModelV2
 from ..q_modules import EntityDQNModule, EntitySACModule
 from ..rl_module import EntityRLModule

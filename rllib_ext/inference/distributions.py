@@ -3,10 +3,9 @@
 import numpy as np
 
 from rllib_ext.ragged import ActionLayout
+from rllib_ext.ragged.choices import FORBIDDEN
 
 _LOG_SQRT_TWO_PI = 0.5 * np.log(2 * np.pi)
-#: Logits below this mark forbidden actions.
-_FORBIDDEN_BELOW = -1e8
 
 
 def draw_categories(
@@ -67,5 +66,5 @@ def draw_actions(
 
 def epsilon_greedy(values: np.ndarray, epsilon: float, rng: np.random.Generator) -> np.ndarray:
     at_random = rng.random((len(values), 1)) < epsilon
-    ranks = np.where(at_random, rng.random(values.shape) + (values > _FORBIDDEN_BELOW), values)
+    ranks = np.where(at_random, rng.random(values.shape) + (values > FORBIDDEN), values)
     return np.asarray(ranks.argmax(axis=1))

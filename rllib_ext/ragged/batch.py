@@ -1,6 +1,6 @@
 """Observations as flat columns."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -68,9 +68,15 @@ class RaggedBatch:
     def from_rows(columns: tuple[Column, ...], rows: np.ndarray) -> "RaggedBatch":
         """The inverse of `to_rows`, over any leading axes. RLlib's padding reads as blank rows."""
         rows = rows.reshape(-1, len(columns))
-        counts: dict[Path | None, int] = {None: len(rows)}
+        return RaggedBatch.from_cells(columns, rows.T.tolist(), len(rows))
+
+    @staticmethod
+    def from_cells(
+        columns: tuple[Column, ...], by_column: Iterable[Sequence[bytes]], count: int
+    ) -> "RaggedBatch":
+        counts: dict[Path | None, int] = {None: count}
         arrays = []
-        for column, cells in zip(columns, rows.T.tolist(), strict=True):
+        for column, cells in zip(columns, by_column, strict=True):
             try:
                 data = bytearray().join(cells)
             except TypeError:
@@ -81,7 +87,7 @@ class RaggedBatch:
             )
             if column.holds_lengths:
                 counts[column.path] = int(arrays[-1].sum())
-        return RaggedBatch(columns, arrays, len(rows))
+        return RaggedBatch(columns, arrays, count)
 
 
 def item_bytes(column: Column) -> int:

@@ -17,6 +17,9 @@ from .paths import ROWS, Path, column_name, subscripts
 from .records import Record
 from .tables import SLOTS
 
+#: The logit of a forbidden action: no chance, yet finite, so entropies and divergences are too.
+FORBIDDEN = -1e9
+
 
 @dataclass(frozen=True)
 class MaskSlice:

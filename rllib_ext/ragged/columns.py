@@ -10,14 +10,17 @@ from rllib_ext.errors import ObservationError, suggestion
 from .batch import RaggedBatch
 from .composites import Network
 from .layout import Layout, observation_error, walk
-from .leaves import Leaf
+from .leaves import Categories, Leaf
 from .lists import Entities
 from .node import LENGTH_DTYPE, MAX_LIST_LENGTH, BadValue, Column, Node
 from .paths import ROWS, Path, column_name
 
 
 class Columns(dict[str, Any]):
-    """Observations as arrays by `Layout.names`: each list's lengths, and all its rows joined."""
+    """Observations as arrays by `Layout.names`: each list's lengths, and all its rows joined.
+
+    As in a `RaggedBatch`, categories count from 0 whatever their space's `start` is.
+    """
 
 
 def pack_columns(
@@ -58,7 +61,7 @@ def _checked(node: Node | None, column: Column, array: np.ndarray, items: int) -
             f"not {array.dtype} of shape {array.shape}."
         )
     if isinstance(node, Leaf):
-        return node.narrow(array)
+        return node.narrow(array + node.starts if isinstance(node, Categories) else array)
     impossible = np.flatnonzero((array < 0) | (array > MAX_LIST_LENGTH))
     if impossible.size:
         raise BadValue(impossible[0], f"{array[impossible[0]]} cannot be the length of a list")

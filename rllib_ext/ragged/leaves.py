@@ -87,10 +87,10 @@ class Leaf(Node):
 
     def _join_arrays(self, lists: Sequence[Any]) -> np.ndarray | None:
         """Join lists that come as arrays, with no work for each row. None if they do not."""
-        if len(lists) and isinstance(lists[0], np.ndarray):
+        if len(lists) and isinstance(lists[0], np.ndarray) and len(set(map(type, lists))) == 1:
             with suppress(ValueError, TypeError):
                 # An empty list often has the wrong shape and dtype: `np.array([])`.
-                rows = np.concatenate([rows for rows in lists if len(rows) or rows.size])
+                rows = np.concatenate([rows for rows in lists if len(rows)])
                 if rows.shape[1:] == self.shape and rows.dtype.kind in _NUMERIC_KINDS:
                     return rows
         return None
@@ -171,17 +171,17 @@ class Categories(Leaf, kind="categories"):
         return next(np.dtype(t) for t in (np.uint8, np.int32, np.int64) if most <= np.iinfo(t).max)
 
     @cached_property
-    def _valid_bytes(self) -> bytes | None:
+    def valid_bytes(self) -> bytes | None:
         """Every valid value, if each is one byte that the column holds unchanged."""
         fits = not self.shape and self.starts == 0 and self.counts <= 256
         return bytes(range(int(self.counts))) if fits else None
 
     def pack(self, values: Sequence[Any], out: list[np.ndarray]) -> None:
-        if self._valid_bytes and isinstance(values, list):
+        if self.valid_bytes and isinstance(values, list):
             # Several times quicker than numpy, and as strict: it takes integers only.
             with suppress(ValueError, TypeError):
                 packed = bytearray(values)
-                if not packed.translate(None, self._valid_bytes):
+                if not packed.translate(None, self.valid_bytes):
                     out.append(np.frombuffer(packed, np.uint8))
                     return
         super().pack(values, out)

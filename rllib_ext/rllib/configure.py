@@ -11,7 +11,6 @@ from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
-from ray.rllib.policy.policy import PolicySpec
 from ray.rllib.utils import force_list
 
 from rllib_ext import models
@@ -21,6 +20,7 @@ from rllib_ext.models.options import Options, stamp
 from rllib_ext.models.q_modules import EntityDQNModule, EntitySACModule
 from rllib_ext.models.rl_module import OPTIONS_KEY, EntityModuleBase, EntityRLModule
 
+from .heuristics import ScriptedModule, add_heuristics, policy_specs, scripts
 from .new_stack.learners import LEARNERS
 from .new_stack.replay import use_columnar_replay
 from .new_stack.runner import ColumnarEnvRunner, ColumnarMultiAgentEnvRunner, ColumnarRunner
@@ -36,16 +36,22 @@ _STACK_CALL = (
 def configure(config: Any, *, heuristics: Mapping[str, Any] | None = None, **options: Any) -> Any:
     """A copy of `config` with the entity model and the fast sampler for its API stack and framework.
 
-    `options` are the entity model's. A model of the user's own is kept, on RLlib's sampler.
+    `heuristics` maps policy ids to functions, classes, `HeuristicPolicy`s, paths of exported
+    policies, or "random". `options` are the entity model's. A model of the user's own is kept, on RLlib's sampler.
     """
     if not isinstance(config, AlgorithmConfig):
         raise SettingError(f"configure takes an AlgorithmConfig, not a {type(config).__name__}.")
     config = config.copy(copy_frozen=False)
     _require_pairing(config)
     new_stack = config.enable_env_runner_and_connector_v2
+    add_heuristics(config, heuristics or {})
     if _has_own_module(config) if new_stack else _has_own_model(config):
         if options:
             raise SettingError(f"The options {sorted(options)} are not for a model of your own.")
+        if new_stack and scripts(config):
+            raise SettingError(
+                "On the new API stack, heuristics need the entity module beside them."
+            )
         register()
         return config
     runner = config.env_runner_cls
@@ -82,10 +88,7 @@ def _require_pairing(config: Any) -> None:
 
 def _model_configs(config: Any) -> list[dict[str, Any]]:
     """The config's `model`, then each that a policy has of its own."""
-    specs = config.policies.values() if isinstance(config.policies, dict) else ()
-    overrides = [
-        (spec if isinstance(spec, PolicySpec) else PolicySpec(*spec)).config for spec in specs
-    ]
+    overrides = [spec.config for spec in policy_specs(config).values()]
     return [config.model, *(own["model"] for own in overrides if own and own.get("model"))]
 
 
@@ -117,14 +120,10 @@ def _configure_old_stack(config: Any, options: dict[str, Any]) -> None:
 
 
 def _module_specs(config: Any) -> list[RLModuleSpec]:
+    """Those of the modules that are not heuristics."""
     spec = config._rl_module_spec
-    return (
-        list(spec.rl_module_specs.values())
-        if isinstance(spec, MultiRLModuleSpec)
-        else [spec]
-        if spec
-        else []
-    )
+    specs = spec.rl_module_specs.values() if isinstance(spec, MultiRLModuleSpec) else [spec]
+    return [spec for spec in specs if spec and spec.module_class is not ScriptedModule]
 
 
 def _has_own_module(config: Any) -> bool:

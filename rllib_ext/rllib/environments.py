@@ -8,7 +8,6 @@ from typing import Any
 import gymnasium as gym
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
-from ray.rllib.policy.policy import PolicySpec
 from ray.tune.registry import ENV_CREATOR, _global_registry
 
 from rllib_ext import envs as bundled
@@ -17,6 +16,8 @@ from rllib_ext.rollout.groups import EnvGroup, EnvSettings
 from rllib_ext.rollout.multi_agent import MultiAgentGroup
 from rllib_ext.rollout.single_agent import GymGroup
 from rllib_ext.rollout.vector import VectorGroup
+
+from .heuristics import policy_specs
 
 Spaces = tuple[gym.Space[Any], gym.Space[Any]]
 #: A mapping may be random, so each agent is asked this often which policies it meets.
@@ -114,9 +115,15 @@ def _call(factory: Any, context: EnvContext, copies: int, is_vector: bool) -> An
     return factory(**keywords)
 
 
-def make_group(first: Any, make: Callable[[int], Any], config: Any) -> EnvGroup:
+def make_group(
+    first: Any, make: Callable[[int], Any], config: Any, is_remote: bool = False
+) -> EnvGroup:
     """All of a worker's environments, given the first. `make` takes an index."""
-    restart = make if config.restart_failed_sub_environments else None
+    # Where RLlib would restart the whole worker, a new environment does as well, a minute sooner.
+    restarts = config.restart_failed_sub_environments or (
+        is_remote and config.restart_failed_env_runners
+    )
+    restart = make if restarts else None
     settings = EnvSettings(config.clip_rewards, restart)
     copies = config.num_envs_per_env_runner
     if config.is_multi_agent and not is_multi_agent(first):
@@ -145,9 +152,7 @@ def policy_spaces(env: Any, config: Any, policy_for: Callable[[Any], str]) -> di
         spaces = (getattr(env, f"{prefix}observation_space"), getattr(env, f"{prefix}action_space"))
         found = {None: spaces}
     result = {}
-    for policy_id in config.policies:
-        spec = config.policies[policy_id] if isinstance(config.policies, dict) else PolicySpec()
-        spec = spec if isinstance(spec, PolicySpec) else PolicySpec(*spec)
+    for policy_id, spec in policy_specs(config).items():
         given = (spec.observation_space, spec.action_space)
         shared = (config.observation_space, config.action_space)
         own = found.get(policy_id) or found.get(None) or shared

@@ -59,6 +59,9 @@ def refuse_unsupported(config: Any) -> None:
         raise SettingError(
             "rllib_ext cannot honour 'use_attention', which is over time. Try use_lstm."
         )
+    for name in ("noisy", "store_buffer_in_checkpoints"):
+        if getattr(config, name, False):
+            raise SettingError(f"The new API stack ignores the setting {name!r}. Leave it unset.")
     if new_stack:
         _refuse_old_model_settings(config)
 

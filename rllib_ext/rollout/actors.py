@@ -1,6 +1,5 @@
 """The collector's view of a policy."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -20,29 +19,6 @@ class Decision(NamedTuple):
 
 class Actor(Protocol):
     def decide(self, waiting: Waiting) -> Decision: ...
-
-
-class Memory:
-    """Arrays that each agent carries from one decision to the next, such as an LSTM's state."""
-
-    def __init__(self, initial: Sequence[np.ndarray]) -> None:
-        self.initial = [np.asarray(value) for value in initial]
-        self._tables = [value[None][:0] for value in self.initial]
-
-    def read(self, slots: np.ndarray, fresh: np.ndarray) -> list[np.ndarray]:
-        values = []
-        for index, initial in enumerate(self.initial):
-            table = self._tables[index]
-            if slots.max() >= len(table):
-                more = np.repeat(initial[None], slots.max() + 1, axis=0)
-                table = self._tables[index] = np.concatenate([table, more])
-            values.append(table[slots])
-            values[-1][fresh] = initial
-        return values
-
-    def write(self, slots: np.ndarray, values: Sequence[np.ndarray]) -> None:
-        for table, value in zip(self._tables, values, strict=True):
-            table[slots] = value
 
 
 class RandomActor:

@@ -1,14 +1,14 @@
 """The loop."""
 
 import time
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from .groups import EnvGroup, Observer
 from .lanes import Lane, ModelLane
-from .log import Fragment
+from .log import Fragment, Log
 from .records import Arrivals, Episode, PolicyID
 
 
@@ -49,8 +49,18 @@ class Collector:
         self.seed = seed
         self.needs_reset = True
         self.env_steps = self.agent_steps = 0
+        #: Called before each round.
+        self.heartbeat: Callable[[], None] | None = None
+        #: For the latest episodes of several policies, what an agent of each earned on average.
+        self.matches: deque[dict[PolicyID, float]] = deque(maxlen=10_000)
         #: Seconds under "policies" and "environments", which includes packing; and the "rounds" of both.
         self.totals: dict[str, float] = defaultdict(float)
+
+    def keep_steps(self, lane: ModelLane, keep: bool, lookback: int = 0) -> None:
+        """Whether rollouts hold a policy's steps. A change starts new episodes."""
+        if keep != (lane.log is not None):
+            lane.log = Log(lane.layout, lookback) if keep else None
+            self.needs_reset = True
 
     def collect_steps(self, steps: int, by_agent: bool = False) -> Rollout:
         """At least `steps` more, cutting episodes where they are."""
@@ -105,6 +115,8 @@ class Collector:
     def _advance(self) -> None:
         # After an error, nothing half-written may reach a later rollout.
         self.needs_reset = True
+        if self.heartbeat:
+            self.heartbeat()
         started = time.perf_counter()
         orders = {}
         for policy_id, lane in self.lanes.items():
@@ -126,6 +138,8 @@ class Collector:
 
     def _hand_over(self, ended: list[Episode], ongoing: list[Episode] | None = None) -> Rollout:
         whole = [episode for episode in ended if episode.outcome != "failed"]
+        if len(self.lanes) > 1:
+            self.matches += [episode.mean_returns() for episode in whole]
         fragments = {}
         for policy_id, lane in self.lanes.items():
             log = lane.log if isinstance(lane, ModelLane) else None

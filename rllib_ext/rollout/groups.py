@@ -1,6 +1,7 @@
 """What all groups of environments have in common."""
 
 import logging
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -17,8 +18,8 @@ from .records import AgentID, Arrivals, Episode, Life, Orders, PolicyID
 
 logger = logging.getLogger(__name__)
 
-#: How often in a row one environment may fail to reset before its error is raised.
-MAX_RESTARTS = 10
+#: How often one environment is replaced with no whole episode, nor `_HEADWAY` steps, in between.
+MAX_RESTARTS, _HEADWAY = 10, 1000
 
 
 class Step(NamedTuple):
@@ -74,6 +75,7 @@ class EnvGroup(ABC):
         #: Episodes that began or ended, until the collector takes them.
         self.begun: list[Episode] = []
         self.ended: list[Episode] = []
+        self._failures: dict[int, int] = {}
 
     @property
     def unwrapped(self) -> "EnvGroup":
@@ -105,6 +107,8 @@ class EnvGroup(ABC):
 
     def _end(self, episode: Episode, outcome: Any) -> None:
         episode.end(outcome)
+        if self._failures and outcome != "failed":
+            self._failures.pop(episode.env_index, None)
         self.ended.append(episode)
         self.observer.ended(episode)
 
@@ -112,13 +116,11 @@ class EnvGroup(ABC):
         return self.lanes[policy_id].actions.split(orders.arrays)
 
     def _reset_one(self, index: int, seed: int | None) -> tuple[Any, Any]:
-        for attempts_left in reversed(range(MAX_RESTARTS + 1)):
+        while True:
             try:
                 result = self.envs[index].reset(seed=seed, options=None)
                 break
             except Exception as error:
-                if not attempts_left:
-                    raise
                 self._replace(index, error)
         if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[1], dict):
             raise InputError(f"reset() must return (observation, info), not {brief(result)}.")
@@ -127,6 +129,15 @@ class EnvGroup(ABC):
     def _replace(self, index: int, error: Exception) -> None:
         if self.settings.restart is None or isinstance(error, InputError):
             raise error
+        episode = self.episodes.get(index)
+        self.update_episodes()
+        made_headway = episode is not None and episode.length >= _HEADWAY
+        self._failures[index] = 1 if made_headway else self._failures.get(index, 0) + 1
+        if self._failures[index] > MAX_RESTARTS:
+            trace = "".join(traceback.format_exception(error, limit=-2)).rstrip()
+            raise InputError(
+                f"Environment {index} keeps failing, however often it is replaced.\n{trace}"
+            ) from error
         logger.warning("Environment %d failed, and is replaced: %r", index, error)
         with suppress(Exception):
             self.envs[index].close()

@@ -35,6 +35,14 @@ class Episode:
     def total_reward(self) -> float:
         return sum(life.total_reward for life in self.lives)
 
+    def mean_returns(self) -> dict[PolicyID, float]:
+        """By policy, the return of its average agent."""
+        returns: dict[PolicyID, dict[AgentID, float]] = {}
+        for life in self.lives:
+            agents = returns.setdefault(life.policy_id, {})
+            agents[life.agent_id] = agents.get(life.agent_id, 0.0) + life.total_reward
+        return {key: sum(agents.values()) / len(agents) for key, agents in returns.items()}
+
     def end(self, outcome: Outcome) -> None:
         self.outcome, self.ended_at = outcome, time.perf_counter()
         for life in self.lives:

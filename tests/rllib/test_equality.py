@@ -79,10 +79,11 @@ def test_modelv2_batches_and_metrics(build, stack, actions, model, settings):
         mine, theirs = (algo.env_runner.sample() for algo in (ours, stock))
         assert mine.env_steps() == theirs.env_steps()
         mine, theirs = mine["default_policy"], theirs["default_policy"]
-        if (
-            "batch_mode" in settings
-        ):  # Both hold the same episodes, in the order of their ends or not.
-            assert sorted(mine["rewards"]) == pytest.approx(sorted(theirs["rewards"]))
+        if "batch_mode" in settings:  # The same episodes, by environment or as they ended.
+            mine, theirs = (
+                {k: v[np.lexsort((b["advantages"].round(2), b["t"]))] for k, v in b.items()}
+                for b in (mine, theirs)
+            )
         assert set(theirs) - {"action_prob", "new_obs", "state_out_0", "state_out_1"} <= set(mine)
         for name in theirs.keys() & mine.keys() - {
             "obs",
@@ -133,23 +134,23 @@ def test_rlmodule_episodes_metrics_and_train_batches(build, algorithm, actions, 
             for name in b.extra_model_outputs.keys() - {"action_logp"}:
                 assert_close(a.get_extra_model_outputs(name), b.get_extra_model_outputs(name), name)
 
+        reported, expected = (algo.env_runner.get_metrics() for algo in (ours, stock))
+        for name in [
+            key for key in expected if key.startswith(("episode_return", "episode_len", "num_e"))
+        ]:
+            assert reported[name].peek() == pytest.approx(expected[name].peek(), abs=1e-3), name
+
         # Our learner on our episodes, and RLlib's connectors on both ours and its own.
         quick = ours.learner_group._learner._make_batch_if_necessary(TrainingData(episodes=mine))[
             "default_policy"
         ]
-        for episodes in [copy.deepcopy(mine)] + ([] if model is LSTM else [theirs]):
+        for episodes in [copy.deepcopy(mine)] + ([] if model is LSTM else [copy.deepcopy(theirs)]):
             slow = stock.learner_group._learner._make_batch_if_necessary(
                 TrainingData(episodes=episodes)
             )["default_policy"]
             assert quick.keys() == slow.keys()
             for name in slow.keys() - {"obs", "action_logp"}:
                 assert_close(quick[name], slow[name], name)
-
-        mine, theirs = (algo.env_runner.get_metrics() for algo in (ours, stock))
-        for name in [
-            key for key in theirs if key.startswith(("episode_return", "episode_len", "num_e"))
-        ]:
-            assert mine[name].peek() == pytest.approx(theirs[name].peek(), abs=1e-3), name
 
 
 @pytest.mark.parametrize("actions", ACTIONS)

@@ -129,12 +129,15 @@ def test_callbacks_see_every_step(build, stack, monkeypatch):
     assert (result["seen"] if stack == "rlmodule" else result["custom_metrics"]["seen_mean"]) == 12
 
 
-def test_postprocessing_one_by_one_gives_the_same_advantages(build, monkeypatch):
-    monkeypatch.setattr(Recorder, "calls", [])
+def test_postprocessing_one_by_one_gives_the_same_advantages(build):
+    class Looks(RLlibCallback):
+        def on_postprocess_trajectory(self, *, postprocessed_batch, **kwargs):
+            assert postprocessed_batch.is_single_trajectory()
+
     config = config_for("modelv2", Scripted, explore=False, num_envs_per_env_runner=2)
     quick, slow = (
         build(configure(c)).env_runner.sample()["default_policy"]
-        for c in (config, config.copy().callbacks(Recorder))
+        for c in (config, config.copy().callbacks(Looks))
     )
     np.testing.assert_allclose(quick["advantages"], slow["advantages"], atol=1e-4)
 

@@ -10,8 +10,9 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.utils.numpy import convert_to_numpy
 
 from rllib_ext.inference.distributions import draw_actions, epsilon_greedy
+from rllib_ext.memory import Memory
 from rllib_ext.ragged import RaggedBatch
-from rllib_ext.rollout.actors import Decision, Memory
+from rllib_ext.rollout.actors import Decision
 from rllib_ext.rollout.records import Waiting
 
 from ..live_graph import LiveGraph
@@ -115,7 +116,7 @@ class GraphModuleActor(ModuleActor):
         ), states
 
 
-def make_actor(module: Any, seed: Any, on_gpu: bool) -> ModuleActor:
+def make_actor(module: Any, seed: Any, in_framework: bool) -> ModuleActor:
     is_stock = type(module.catalog) is type(module).backbone_catalog
-    live = LiveGraph.of(module, seed) if is_stock and not on_gpu else None
+    live = LiveGraph.of(module, seed) if is_stock and not in_framework else None
     return GraphModuleActor(module, live) if live else ModuleActor(module)

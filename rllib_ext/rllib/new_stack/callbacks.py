@@ -44,7 +44,8 @@ class CallbackObserver(Observer):
     def _take_decision(self, life: Life) -> tuple[Any, dict[str, Any]]:
         assert life.decision
         (action, extras), life.decision = life.decision, None
-        return action, self.runner.actors[life.policy_id].nested(extras) if extras else {}
+        actor = self.runner.actors.get(life.policy_id)
+        return action, actor.nested(extras) if actor else {}
 
 
 class SingleAgentObserver(CallbackObserver):

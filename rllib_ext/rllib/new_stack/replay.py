@@ -195,7 +195,13 @@ def use_columnar_replay(*, algorithm: Any, **_: Any) -> None:
     """An `on_algorithm_init` callback, since SAC accepts no other type of buffer in its config."""
     config, settings = algorithm.config, algorithm.config.replay_buffer_config
     # Sequences and users' connectors need whole episodes, which RLlib's own buffers keep.
-    if algorithm._module_is_stateful or config._learner_connector or settings["type"] not in _KINDS:
+    is_recurrent = any(
+        spec.model_config.get("use_lstm")
+        for spec in config.get_multi_rl_module_spec(
+            spaces=algorithm.spaces
+        ).rl_module_specs.values()
+    )
+    if is_recurrent or config._learner_connector or settings["type"] not in _KINDS:
         return
     if not getattr(config.learner_class, "reads_columns", False):
         return

@@ -4,8 +4,9 @@ import copy
 from typing import Any
 
 import numpy as np
+import ray
 from ray.rllib.callbacks.utils import make_callback
-from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.core import COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
 from ray.rllib.env import INPUT_ENV_SINGLE_SPACES, INPUT_ENV_SPACES
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
@@ -19,11 +20,11 @@ from rllib_ext.rollout.actors import Decision, RandomActor
 from rllib_ext.rollout.collector import Collector, Rollout
 from rllib_ext.rollout.groups import Observer
 from rllib_ext.rollout.lanes import Lane, ModelLane
-from rllib_ext.rollout.log import Log
 from rllib_ext.rollout.records import Life, Waiting
 
 from ..environments import env_factory, first_seed, is_multi_agent, make_group, policy_spaces
-from ..failures import ReportsInputErrors
+from ..failures import RemoteWorker
+from ..heuristics import ScriptedModule, scripted_lane, shared_options
 from ..live_graph import actor_seed, acts_on_gpu
 from ..refusals import refuse_unsupported
 from .actor import ModuleActor, make_actor
@@ -44,7 +45,7 @@ class _RunnersActor:
         return decision
 
 
-class ColumnarRunner(ReportsInputErrors):
+class ColumnarRunner(RemoteWorker):
     """What the runners for one agent and for many share. RLlib's class follows in the MRO."""
 
     serves_many_agents: bool
@@ -64,6 +65,7 @@ class ColumnarRunner(ReportsInputErrors):
         self.config = config
         self.lanes: dict[str, Lane] = {}
         self.actors: dict[str, ModuleActor] = {}
+        self._lane_modules: dict[str, Any] = {}
         self.plays_at_random = False
         self.collector: Collector | None = None
         self._counted: dict[Life, int] = {}
@@ -96,7 +98,7 @@ class ColumnarRunner(ReportsInputErrors):
                 "The environment has several agents. Name their policies, and map them, with "
                 "config.multi_agent(policies=..., policy_mapping_fn=...)."
             )
-        self.env = make_group(first, make, config)
+        self.env = make_group(first, make, config, bool(self.worker_index))
         self.num_envs = self.env.num_envs
         spaces = policy_spaces(
             first, config, lambda agent: config.policy_mapping_fn(agent, MultiAgentEpisode())
@@ -122,6 +124,14 @@ class ColumnarRunner(ReportsInputErrors):
     def _first_seed(self) -> int | None:
         return first_seed(self.config, self.worker_index or 0)
 
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)  # type: ignore[misc]
+        if self._awaits_weights and (weights := state.get(COMPONENT_RL_MODULE)) is not None:
+            weights = ray.get(weights) if isinstance(weights, ray.ObjectRef) else weights
+            self._awaits_weights = self.serves_many_agents and bool(
+                self._modules().keys() - weights.keys()
+            )
+
     def get_spaces(self) -> Any:
         return self.spaces
 
@@ -142,7 +152,7 @@ class ColumnarRunner(ReportsInputErrors):
     ) -> list[Any]:
         collector = self.collector
         assert collector
-        self._update_lanes()
+        self._update_lanes(collector)
         self.plays_at_random = random_actions
         for actor in self.actors.values():
             actor.explore = explore
@@ -152,14 +162,17 @@ class ColumnarRunner(ReportsInputErrors):
         collector.needs_reset |= force_reset
         if collector.needs_reset:
             self._counted.clear()
-        if num_timesteps is not None:
-            rollout = collector.collect_steps(
-                num_timesteps, self.config.count_steps_by == "agent_steps"
-            )
-        else:
-            if self.config.in_evaluation:  # As in RLlib, each evaluation meets the same episodes.
-                collector.seed = self._first_seed()
-            rollout = collector.collect_episodes(num_episodes or 0)
+        with self._sampling(collector):
+            if num_timesteps is not None:
+                rollout = collector.collect_steps(
+                    num_timesteps, self.config.count_steps_by == "agent_steps"
+                )
+            else:
+                if (
+                    self.config.in_evaluation
+                ):  # As in RLlib, each evaluation meets the same episodes.
+                    collector.seed = self._first_seed()
+                rollout = collector.collect_episodes(num_episodes or 0)
         log_rollout(self.metrics, self.config, rollout, self._counted)
         for key, stage in (
             (RLMODULE_INFERENCE_TIMER, "policies"),
@@ -170,37 +183,45 @@ class ColumnarRunner(ReportsInputErrors):
             )
         return self._episodes(rollout)
 
-    def _update_lanes(self) -> None:
+    def _update_lanes(self, collector: Collector) -> None:
         """Modules can be added and removed between samples."""
-        assert self.collector
         modules = self._modules()
-        for module_id in self.lanes.keys() - modules.keys():
-            del self.lanes[module_id]
-            self.actors.pop(module_id, None)
-            self.collector.needs_reset = True
-        for module_id, module in modules.items():
-            if module_id in self.actors and self.actors[module_id].module is not module:
+        for module_id, known in self._lane_modules.items():
+            if modules.get(module_id) is not known:
                 del self.lanes[module_id]
-                self.collector.needs_reset = True
+                self.actors.pop(module_id, None)
+                collector.needs_reset = True
+        self._lane_modules, trained = modules, self.config.policies_to_train
+        for module_id, module in modules.items():
             if module_id not in self.lanes:
                 self.lanes[module_id] = self._lane(module_id, module)
+            lane = self.lanes[module_id]
+            if module_id in self.actors and isinstance(lane, ModelLane):
+                lookback = max(self.config.episode_lookback_horizon, int(module.is_stateful()))
+                collector.keep_steps(
+                    lane, trained is None or callable(trained) or module_id in trained, lookback
+                )
 
     def _lane(self, module_id: str, module: Any) -> Lane:
+        config, index = self.config, self.worker_index or 0
+        seed = actor_seed(config, index, module_id)
+        if isinstance(module, ScriptedModule):
+            spaces = (module.observation_space, module.action_space)
+            return scripted_lane(
+                module_id, module.model_config["heuristic"], spaces, shared_options(config), seed
+            )
         if not isinstance(module, EntityModuleBase):
             raise SettingError(
                 f"The module {module_id!r} is of a class that the fast sampler cannot feed. Set "
                 "rl_module_spec before calling rllib_ext.configure, or subclass EntityRLModule."
             )
-        config, network = self.config, module.network
-        index = self.worker_index or 0
-        seed = actor_seed(config, index, module_id)
+        network = module.network
         own = self.actors[module_id] = make_actor(module, seed, acts_on_gpu(config, index))
         own.timestep = self.timestep
         actor = _RunnersActor(
             own, RandomActor(network.choices, config.normalize_actions, seed), self
         )
-        log = Log(network.layout, max(config.episode_lookback_horizon, int(module.is_stateful())))
-        return ModelLane(network.choices, actor, config.normalize_actions, config.clip_actions, log)
+        return ModelLane(network.choices, actor, config.normalize_actions, config.clip_actions)
 
     def _observer(self) -> Observer:
         raise NotImplementedError

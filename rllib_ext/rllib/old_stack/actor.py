@@ -10,8 +10,9 @@ from ray.rllib.utils.numpy import convert_to_numpy
 
 from rllib_ext.errors import SettingError
 from rllib_ext.inference.distributions import draw_actions
+from rllib_ext.memory import Memory
 from rllib_ext.ragged import ActionLayout, RaggedBatch
-from rllib_ext.rollout.actors import Decision, Memory
+from rllib_ext.rollout.actors import Decision
 from rllib_ext.rollout.records import Waiting
 
 from ..live_graph import LiveGraph
@@ -132,17 +133,16 @@ class GraphPolicyActor(PolicyActor):
             feeds["prev_reward"] = inputs[PREV_REWARDS]
         if PREV_ACTIONS in inputs:
             for index, last in enumerate(self.actions.leaves(inputs[PREV_ACTIONS])):
-                dtype = np.float32 if last.dtype.kind == "f" else np.int64
-                feeds[f"prev_action_{index}"] = last.reshape(len(batch), -1).astype(dtype)
+                feeds[f"prev_action_{index}"] = last.reshape(len(batch), -1).astype(np.float32)
         return self.live.run(batch, feeds)
 
 
-def make_actor(policy: Any, actions: ActionLayout, seed: Any, on_gpu: bool) -> PolicyActor:
+def make_actor(policy: Any, actions: ActionLayout, seed: Any, in_framework: bool) -> PolicyActor:
     is_stock = (
         all(cls.__module__.startswith(("ray.", "abc", "builtins")) for cls in type(policy).__mro__)
         and type(policy.exploration) is StochasticSampling
         and not policy.exploration.random_timesteps
         and not policy.config["model"]["custom_action_dist"]
     )
-    live = LiveGraph.of(policy.model, seed) if is_stock and not on_gpu else None
+    live = LiveGraph.of(policy.model, seed) if is_stock and not in_framework else None
     return GraphPolicyActor(policy, actions, live) if live else PolicyActor(policy, actions)

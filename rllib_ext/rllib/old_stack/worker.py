@@ -3,6 +3,7 @@
 import copy
 from typing import Any
 
+from gymnasium.spaces import Discrete
 from ray.rllib.env import INPUT_ENV_SPACES
 from ray.rllib.env.base_env import BaseEnv
 from ray.rllib.evaluation.rollout_worker import RolloutWorker, _update_env_seed_if_necessary
@@ -17,15 +18,15 @@ from rllib_ext.models.options import STORED, read_options, stored_layouts, with_
 from rllib_ext.rollout.collector import Collector
 from rllib_ext.rollout.groups import EnvGroup
 from rllib_ext.rollout.lanes import Lane, ModelLane
-from rllib_ext.rollout.log import Log
 
 from ..environments import env_factory, is_multi_agent, make_group, policy_spaces
-from ..failures import ReportsInputErrors
+from ..failures import RemoteWorker
+from ..heuristics import ScriptedPolicy, scripted_lane, shared_options
 from ..hooks import EPISODE_HOOKS, overrides
 from ..live_graph import actor_seed, acts_on_gpu
 from ..optimizers import fuse
 from ..refusals import refuse_unsupported
-from .actor import make_actor
+from .actor import PolicyActor, make_actor
 from .batches import make_batches, postprocesses_one_by_one
 from .episodes import EpisodeV2Observer, rollout_metrics
 from .learning import prepare_train_batches
@@ -48,7 +49,7 @@ class SubEnvironments(BaseEnv):
         self.group.close()
 
 
-class ColumnarRolloutWorker(ReportsInputErrors, RolloutWorker):
+class ColumnarRolloutWorker(RemoteWorker, RolloutWorker):
     def __init__(self, *, config: Any, worker_index: int = 0, **kwargs: Any) -> None:
         self.config, self.worker_index = config, worker_index
         self.lanes: dict[str, Lane] = {}
@@ -97,7 +98,7 @@ class ColumnarRolloutWorker(ReportsInputErrors, RolloutWorker):
             )
 
         self.env = finish(made[0], 0)
-        group = make_group(self.env, make_at, config)
+        group = make_group(self.env, make_at, config, worker_index > 0)
         self.async_env = SubEnvironments(group)
         observer = EpisodeV2Observer(self, self._watches_steps(), is_multi_agent(self.env))
         self.collector = Collector(group, self.lanes, observer)
@@ -126,6 +127,11 @@ class ColumnarRolloutWorker(ReportsInputErrors, RolloutWorker):
         if isinstance(config, dict):
             config = self.config.copy(copy_frozen=False).update_from_dict(config)
         config = config.copy(copy_frozen=False)
+        config._disable_preprocessor_api = config.model["_disable_preprocessor_api"] = True
+        config._is_atari = False  # Or RLlib makes the environment again, to find out.
+        if spec.policy_class is ScriptedPolicy:  # RLlib never sees its steps, nor its spaces.
+            self.raw_spaces.setdefault(policy_id, (spec.observation_space, spec.action_space))
+            return PolicySpec(ScriptedPolicy, Discrete(1), Discrete(1), config)
         options = config.model["custom_model_config"]
         if not options.get(STORED, {}).get("rows"):
             spaces = self.raw_spaces.setdefault(
@@ -133,12 +139,19 @@ class ColumnarRolloutWorker(ReportsInputErrors, RolloutWorker):
             )
             options = config.model["custom_model_config"] = with_spaces(options, *spaces)
             options[STORED]["rows"] = True
-        config._disable_preprocessor_api = config.model["_disable_preprocessor_api"] = True
-        config._is_atari = False  # Or RLlib makes the environment again, to find out.
         layout, actions = stored_layouts(options)
         return PolicySpec(spec.policy_class, rows_space(layout), actions.policy_space(), config)
 
     def _lane(self, policy_id: str, policy: Any) -> Lane:
+        seed = actor_seed(self.config, self.worker_index, policy_id)
+        if isinstance(policy, ScriptedPolicy):
+            return scripted_lane(
+                policy_id,
+                policy.heuristic,
+                self.raw_spaces[policy_id],
+                shared_options(self.config),
+                seed,
+            )
         model = getattr(policy, "model", None)
         if not isinstance(model, EntityModelV2):
             raise SettingError(
@@ -152,7 +165,7 @@ class ColumnarRolloutWorker(ReportsInputErrors, RolloutWorker):
         actor = make_actor(
             policy,
             network.actions,
-            actor_seed(self.config, self.worker_index, policy_id),
+            seed,
             acts_on_gpu(self.config, self.worker_index),
         )
         return ModelLane(
@@ -160,7 +173,6 @@ class ColumnarRolloutWorker(ReportsInputErrors, RolloutWorker):
             actor,
             settings["normalize_actions"],
             settings["clip_actions"],
-            Log(network.layout),
         )
 
     def add_policy(self, policy_id: str, *args: Any, **kwargs: Any) -> Any:
@@ -188,13 +200,18 @@ class ColumnarRolloutWorker(ReportsInputErrors, RolloutWorker):
         collector, config = self.collector, self.config
         assert collector
         for policy_id, lane in self.lanes.items():
-            if isinstance(lane, ModelLane):
-                lane.actor.refresh(self.policy_map[policy_id])  # type: ignore[attr-defined]
+            if isinstance(lane, ModelLane) and isinstance(lane.actor, PolicyActor):
+                lane.actor.refresh(self.policy_map[policy_id])
+                collector.keep_steps(
+                    lane,
+                    callable(config.policies_to_train) or policy_id in self.get_policies_to_train(),
+                )
         cuts_episodes = config.batch_mode == "truncate_episodes"
         collect = collector.collect_steps if cuts_episodes else collector.collect_whole
-        rollout = collect(
-            self.total_rollout_fragment_length, config.count_steps_by == "agent_steps"
-        )
+        with self._sampling(collector):
+            rollout = collect(
+                self.total_rollout_fragment_length, config.count_steps_by == "agent_steps"
+            )
         milliseconds = 1000 / max(collector.totals["rounds"], 1)
         timings = {
             "mean_inference_ms": collector.totals["policies"] * milliseconds,
@@ -216,3 +233,4 @@ class ColumnarRolloutWorker(ReportsInputErrors, RolloutWorker):
                 theirs = EntityNetwork(*stored_layouts(options), read_options(options))
                 model.network.require_fingerprints(theirs.fingerprints)
         super().set_state(state)
+        self._awaits_weights = False

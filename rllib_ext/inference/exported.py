@@ -1,0 +1,126 @@
+"""Policies that `rllib_ext.export` wrote."""
+
+import json
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rllib_ext.errors import FormatError, ObservationError
+from rllib_ext.ragged import ActionLayout, Choices, Layout, RaggedBatch
+from rllib_ext.ragged.cells import RowWriter
+from rllib_ext.ragged.choices import FORBIDDEN
+from rllib_ext.ragged.columns import pack_columns
+from rllib_ext.ragged.schema import from_schema
+
+from . import tensors
+from .distributions import draw_actions
+from .model import Inputs, Model, flat_mask, stacked_masks
+from .runtime import Source, open_session
+from .tensors import Batch
+
+#: The key of the description among an ONNX file's metadata.
+METADATA_KEY = "rllib_ext"
+EXPORT_VERSION = 1
+
+
+class ExportedPolicy(Model):
+    def __init__(self, session: Any) -> None:
+        super().__init__(session)
+        self.description = _description(session)
+        try:
+            self.layout = Layout.from_schema(self.description["observations"])
+            self.action_layout = ActionLayout(from_schema(self.description["actions"]))
+            self.choices = Choices(
+                self.layout, self.action_layout, self.description["action_mask_key"]
+            )
+            self.distribution, self.normalize = (
+                self.description[key] for key in ("distribution", "normalize_actions")
+            )
+        except KeyError as error:
+            raise FormatError(f"The policy's description is damaged: it lacks {error}.") from None
+        self.writer = RowWriter(self.layout)
+        parts = self.action_layout.parts
+        self.branches = [int(n) for part in parts if part.counts is not None for n in part.counts]
+        self._is_choice = np.repeat(
+            [part.counts is not None for part in parts], [part.width for part in parts]
+        )
+        self.generator |= {name: tensors.observation(name) for name in self.layout.names}
+        self.applier["logits"] = self._choose
+        for name, shape in self.shapes.items():
+            if name.startswith(("state_in_", "prev_action_")):
+                self.initial[name] = np.zeros(shape[1:], np.float32)
+                self.generator[name] = tensors.recalled(name)
+            if name.startswith("state_in_"):
+                self.applier[name.replace("_in_", "_out_")] = tensors.remember(name)
+
+    @classmethod
+    def load(cls, source: Source) -> "ExportedPolicy":
+        return cls(open_session(source, "cpu", 1, None))
+
+    def request(self, agent_id: Hashable, observation: Any, action_mask: Any) -> Any:
+        if action_mask is not None:
+            if self.choices.mask_path and isinstance(observation, Mapping):
+                observation, action_mask = (
+                    {**observation, self.choices.mask_path[0]: action_mask},
+                    None,
+                )
+            else:
+                action_mask = flat_mask(action_mask, self.branches, agent_id)
+        return self.writer.row(observation, agent_id), action_mask
+
+    def gather(self, agent_ids: Sequence[Hashable], requests: Sequence[Any]) -> Inputs:
+        def source(index: int) -> str:
+            return f"agent {agent_ids[index]!r}"
+
+        rows, given_masks = zip(*requests, strict=True)
+        batch = RaggedBatch.from_cells(self.layout.columns, zip(*rows, strict=True), len(rows))
+        columns = dict(zip(self.layout.names, batch.arrays, strict=True))
+        if not all(np.isfinite(array).all() for array in batch.arrays if array.dtype.kind == "f"):
+            pack_columns(self.layout, columns, len(batch), source)
+        self.choices.check(batch, source)
+        masks = stacked_masks(given_masks)
+        if masks is not None and self.choices.limited:
+            discrete = [limits for limits in self.choices.limits if limits.part.counts is not None]
+            masks *= np.concatenate(
+                [self.choices.allowed(batch, limits) for limits in discrete], axis=1
+            )
+            is_open = np.add.reduceat(masks, np.cumsum(self.branches) - self.branches, axis=1).all(
+                axis=1
+            )
+            if not is_open.all():
+                raise ObservationError(
+                    f"action_mask: allows no entity that is present ({source(is_open.argmin())})"
+                )
+        return columns, masks
+
+    def _choose(self, logits: np.ndarray, batch: Batch) -> None:
+        if batch.action_masks is not None:
+            logits[:, self._is_choice] = np.where(
+                batch.action_masks, logits[:, self._is_choice], FORBIDDEN
+            )
+        rng = None if batch.deterministic else batch.rng
+        for index, part in enumerate(
+            draw_actions(self.action_layout, logits, self.distribution, rng)[0]
+        ):
+            batch.actions[index] = batch.memory[f"prev_action_{index}"] = part
+
+    def actions(self, batch: Batch) -> list[Any]:
+        arrays = self.action_layout.to_env(list(batch.actions.values()), self.normalize, clip=True)
+        return self.action_layout.split(arrays)
+
+
+def _description(session: Any) -> dict[str, Any]:
+    metadata = session.get_modelmeta().custom_metadata_map
+    if METADATA_KEY not in metadata:
+        raise FormatError("The ONNX model was not written by rllib_ext.export.")
+    try:
+        description = dict(json.loads(metadata[METADATA_KEY]))
+    except (TypeError, ValueError) as error:
+        raise FormatError(f"The policy's description is damaged: {error}") from None
+    if description.get("format_version") != EXPORT_VERSION:
+        raise FormatError(
+            f"The policy has format version {description.get('format_version')}, and this release "
+            f"of rllib_ext reads version {EXPORT_VERSION}. Upgrade rllib_ext."
+        )
+    return description

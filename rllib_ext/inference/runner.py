@@ -1,0 +1,149 @@
+"""Batched inference on raw observations."""
+
+import os
+import time
+from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from rllib_ext.deciders import Decider
+from rllib_ext.errors import FormatError, InputError, ObservationError, SettingError, suggestion
+
+from .exported import METADATA_KEY, ExportedPolicy
+from .model import Inputs, Model
+from .runtime import open_session
+from .tensors import Apply, Batch, Generate
+from .unity import UnityModel
+
+
+class ModelRunner(Decider):
+    """Runs an exported policy or a Unity ML-Agents model for many agents at once.
+
+    `generators` and `appliers` add to, or replace, the functions for the model's tensors.
+    `branches` are the sizes of the discrete branches of an ML-Agents model of version 2.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        device: str = "cpu",
+        seed: int | None = None,
+        deterministic: bool = False,
+        *,
+        generators: Mapping[str, Generate] | None = None,
+        appliers: Mapping[str, Apply] | None = None,
+        branches: Sequence[int] | None = None,
+        threads: int = 1,
+    ) -> None:
+        super().__init__()
+        self.device, self.deterministic = device, deterministic
+        self._file = _identity(path)
+        model = _model(open_session(path, device, threads, seed), deterministic, branches)
+        for given, known in ((generators, model.shapes), (appliers, model.outputs)):
+            for name in (given or {}).keys() - set(known):
+                raise SettingError(
+                    f"The model has no such tensor as {name!r}. {suggestion(name, known)}"
+                )
+        model.generator |= generators or {}
+        model.applier |= appliers or {}
+        model.generator.require(model.shapes)
+        self._model: Model | None = model
+        self._request = model.request  # type: ignore[method-assign]
+        self.generator, self.applier = model.generator, model.applier
+        #: Seconds so far in `decide_batch`, by stage: gather, generate, model, apply, distribute.
+        self.timings = model.timings
+        self._rng = np.random.default_rng(seed)
+        self._slots: dict[Hashable, int] = {}
+        self._free_slots: list[int] = []
+
+    def has_model(self, path: str | os.PathLike[str], device: str = "cpu") -> bool:
+        """Whether this runner runs the file now at `path`, on `device`."""
+        is_same = os.path.exists(path) and _identity(path) == self._file
+        return is_same and device == self.device and self._model is not None
+
+    def close(self) -> None:
+        self._model = None
+        self._requests, self._actions, self._slots, self._free_slots = {}, {}, {}, []
+        vars(self).pop("_request", None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def _request(self, agent_id: Hashable, observation: Any, action_mask: Any) -> Any:
+        """While the runner is open, the model's own stands in for this."""
+        raise RuntimeError("The ModelRunner is closed.")
+
+    def _forget(self, agent_id: Hashable) -> None:
+        if agent_id in self._slots:
+            self._free_slots.append(self._slots.pop(agent_id))
+
+    def _decide(self, requests: dict[Hashable, Any]) -> list[InputError]:
+        model, started = self._model, time.perf_counter()
+        assert model
+        agent_ids, inputs, faults = _gather(model, requests)
+        if not agent_ids:
+            return faults
+        batch = Batch(agent_ids, *inputs, self._rng, self.deterministic)
+        slots, fresh = self._slots_for(agent_ids) if model.initial else (_NO_SLOTS, _NO_SLOTS)
+        self.timings["gather"] += time.perf_counter() - started
+        try:
+            model.run(batch, slots, fresh)
+        except BaseException:
+            for index in np.flatnonzero(fresh):  # Their slots still hold others' memories.
+                self._forget(agent_ids[index])
+            raise
+        started = time.perf_counter()
+        self._actions.update(zip(agent_ids, model.actions(batch), strict=True))
+        self.timings["distribute"] += time.perf_counter() - started
+        return faults
+
+    def _slots_for(self, agent_ids: list[Hashable]) -> tuple[np.ndarray, np.ndarray]:
+        known = self._slots
+        slots = np.array([known.get(agent_id, -1) for agent_id in agent_ids])
+        fresh = slots < 0
+        for index in np.flatnonzero(fresh).tolist():
+            slot = self._free_slots.pop() if self._free_slots else len(known)
+            slots[index] = known[agent_ids[index]] = slot
+        return slots, fresh
+
+
+_NO_SLOTS = np.zeros(0, np.int64)
+
+
+def _gather(
+    model: Model, requests: dict[Hashable, Any]
+) -> tuple[list[Hashable], Inputs, list[InputError]]:
+    """The good requests' agents and inputs, and the others' faults."""
+    try:
+        return list(requests), model.gather(list(requests), list(requests.values())), []
+    except ObservationError:
+        good, faults = {}, list[InputError]()
+    for agent_id, request in requests.items():
+        try:
+            model.gather([agent_id], [request])
+            good[agent_id] = request
+        except ObservationError as fault:
+            faults.append(fault)
+    return list(good), model.gather(list(good), list(good.values())) if good else ({}, None), faults
+
+
+def _model(session: Any, deterministic: bool, branches: Sequence[int] | None) -> Model:
+    if METADATA_KEY in session.get_modelmeta().custom_metadata_map:
+        if branches is not None:
+            raise SettingError(
+                "branches is for ML-Agents models. An exported policy knows its own."
+            )
+        return ExportedPolicy(session)
+    if "version_number" in [output.name for output in session.get_outputs()]:
+        return UnityModel(session, deterministic, branches)
+    raise FormatError("The ONNX model is neither from rllib_ext.export nor from Unity ML-Agents.")
+
+
+def _identity(path: str | os.PathLike[str]) -> tuple[Path, int, int]:
+    status = os.stat(path)
+    return Path(path).resolve(), status.st_mtime_ns, status.st_size

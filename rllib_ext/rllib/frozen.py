@@ -1,0 +1,38 @@
+"""An exported policy in the collector."""
+
+from typing import Any
+
+import numpy as np
+
+from rllib_ext.errors import SpaceError
+from rllib_ext.inference.exported import ExportedPolicy
+from rllib_ext.inference.tensors import Batch
+from rllib_ext.ragged import ActionLayout
+from rllib_ext.rollout.actors import Decision
+from rllib_ext.rollout.lanes import ModelLane
+from rllib_ext.rollout.records import Waiting
+
+
+class FrozenActor:
+    def __init__(self, policy: ExportedPolicy, seed: Any) -> None:
+        self.policy, self.rng, self.explore = policy, np.random.default_rng(seed), True
+        policy.generator["prev_reward"] = lambda batch: batch.observations["prev_reward"]
+
+    def decide(self, waiting: Waiting) -> Decision:
+        inputs = {**waiting.observations.as_dict(), "prev_reward": waiting.rewards}
+        batch = Batch(waiting.lives.tolist(), inputs, None, self.rng, not self.explore)
+        self.policy.run(batch, waiting.slots, waiting.fresh)
+        return Decision(list(batch.actions.values()), {})
+
+
+def frozen_lane(name: str, policy: ExportedPolicy, spaces: tuple[Any, Any], seed: Any) -> ModelLane:
+    """Observations are checked against the file's own space, as they come."""
+    theirs, ours = (
+        [(part.name, str(part.leaf)) for part in actions.parts]
+        for actions in (policy.action_layout, ActionLayout(spaces[1]))
+    )
+    if theirs != ours:
+        raise SpaceError(
+            f"The exported policy {name!r} makes {theirs}, but its agents take {ours}."
+        )
+    return ModelLane(policy.choices, FrozenActor(policy, seed), policy.normalize, True)

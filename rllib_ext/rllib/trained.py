@@ -1,0 +1,170 @@
+"""Trained policies, from a live algorithm or a checkpoint. Reading one starts no Ray."""
+
+import os
+import pickle
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.connectors.agent.obs_preproc import ObsPreprocessorConnector
+from ray.rllib.core.rl_module.rl_module import RLModule
+from ray.rllib.policy.policy import Policy
+from ray.rllib.utils.spaces.space_utils import get_original_space
+from ray.rllib.utils.typing import AgentConnectorDataType
+
+from rllib_ext.errors import FormatError, InputError, SettingError, suggestion
+from rllib_ext.ragged import ActionLayout, Choices, Layout, RaggedBatch
+from rllib_ext.rollout.lanes import ModelLane
+from rllib_ext.rollout.records import Waiting
+
+from .checkpoints import find_checkpoint
+from .heuristics import scripts
+from .new_stack import actor as new_stack
+from .old_stack import actor as old_stack
+from .registry import register
+
+
+class Trained:
+    """`config`, and each learned policy: a ModelV2 `Policy` or an `RLModule`."""
+
+    def __init__(self, source: Any) -> None:
+        self.algo, self.manifest = None, dict[str, Any]()
+        if isinstance(source, str | os.PathLike):
+            self.folder, self.manifest = find_checkpoint(source)
+            sys.path += [
+                path for path in self.manifest.get("source_folders", ()) if path not in sys.path
+            ]
+            register()
+            self.config = self._read(self._stored_config)
+        elif hasattr(source, "env_runner_group"):
+            self.algo, self.config = source, source.config
+        else:
+            raise SettingError(
+                f"Expected an Algorithm or a checkpoint's path, not a {type(source).__name__}."
+            )
+        self.is_new_stack = self.config.enable_env_runner_and_connector_v2
+
+    def _read(self, read: Any) -> Any:
+        try:
+            return read()
+        except InputError:
+            raise
+        except ImportError as error:
+            raise FormatError(
+                f"The checkpoint {self.folder} needs code that is not here: {error}"
+            ) from error
+        except (OSError, EOFError, KeyError, ValueError, pickle.UnpicklingError) as error:
+            raise FormatError(f"The checkpoint {self.folder} is damaged: {error!r}") from error
+
+    def _stored_config(self) -> Any:
+        if (arguments := self.folder / "class_and_ctor_args.pkl").exists():
+            stored = _unpickled(arguments)["ctor_args_and_kwargs"][0][0]
+        else:
+            stored = _unpickled(self.folder / "algorithm_state.pkl")["config"]
+        return (AlgorithmConfig.from_state(stored) if isinstance(stored, dict) else stored).copy(
+            copy_frozen=False
+        )
+
+    def policy_id(self, wanted: str | None) -> str:
+        """`wanted`, or else the one policy that is trained."""
+        learned = [key for key in self.config.policies if key not in scripts(self.config)]
+        trained = self.config.policies_to_train
+        candidates = learned if trained is None or callable(trained) else list(trained)
+        if wanted in learned or (wanted is None and len(candidates) == 1):
+            return str(wanted or candidates[0])
+        raise SettingError(f"Name a learned policy, not {wanted!r}. {suggestion(wanted, learned)}")
+
+    def policy(self, policy_id: str) -> Any:
+        if self.algo and self.is_new_stack:
+            module = self.algo.get_module(policy_id)
+            # APPO and IMPALA hand their runners new weights only now and then.
+            module.set_state(self.algo.learner_group.get_weights([policy_id])[policy_id])
+            return module
+        if self.algo:
+            return self.algo.get_policy(policy_id)
+        if self.is_new_stack:
+            folder = self.folder / "learner_group" / "learner" / "rl_module" / policy_id
+            return self._read(lambda: RLModule.from_checkpoint(str(folder)))
+        state = self._read(
+            lambda: _unpickled(self.folder / "policies" / policy_id / "policy_state.pkl")
+        )
+        state["policy_spec"]["config"] |= {"num_gpus": 0}
+        return Policy.from_state(state)
+
+    def lane(
+        self, policy: Any, explore: bool, seed: Any = None, compiled: bool = True
+    ) -> ModelLane:
+        """`compiled` allows onnxruntime to stand in for the framework."""
+        actor: Any
+        if self.is_new_stack:
+            if not hasattr(policy, "network"):
+                raise SettingError(
+                    f"A {type(policy).__name__} is no entity module. Use RLlib's own tools."
+                )
+            choices, settings = policy.network.choices, self.config
+            actor = new_stack.make_actor(policy, seed, not compiled)
+            actor.timestep = lambda: sys.maxsize  # Schedules have run their course.
+        elif getattr(policy.model, "reads_rows", False):
+            choices, settings = policy.model.network.choices, policy.config
+            actor = old_stack.make_actor(policy, choices.actions, seed, not compiled)
+        else:
+            choices, settings = _padded_choices(policy), policy.config
+            actor = _PaddedActor(policy, choices)
+        actor.explore = explore
+        return ModelLane(choices, actor, settings["normalize_actions"], settings["clip_actions"])
+
+
+def _unpickled(path: Path) -> Any:
+    return pickle.loads(path.read_bytes())
+
+
+def _padded_choices(policy: Any) -> Choices:
+    network = getattr(policy.model, "network", None)
+    if isinstance(getattr(network, "choices", None), Choices):
+        return network.choices  # type: ignore[no-any-return,union-attr]
+    return Choices(
+        Layout(get_original_space(policy.observation_space)), ActionLayout(policy.action_space), ""
+    )
+
+
+class _PaddedActor(old_stack.PolicyActor):
+    """For a policy that was trained on RLlib's own sampler."""
+
+    def __init__(self, policy: Any, choices: Choices) -> None:
+        super().__init__(policy, choices.actions)
+        self.layout = choices.layout
+
+    def _observations(self, batch: RaggedBatch) -> np.ndarray:
+        steps = [
+            AgentConnectorDataType("0", "0", {"obs": raw}) for raw in self.layout.unpack(batch)
+        ]
+        for connector in self.policy.agent_connectors[ObsPreprocessorConnector]:
+            steps = connector(steps)
+        return np.stack([step.data["obs"] for step in steps])
+
+
+def first_steps(batch: RaggedBatch) -> Waiting:
+    """As if each observation were a new agent's first."""
+    slots = np.arange(len(batch))
+    return Waiting(slots, slots, batch, None, np.ones(len(batch), bool), np.zeros(len(batch)))
+
+
+def compute_actions(
+    source: Any, observations: Sequence[Any], *, policy_id: str | None = None, explore: bool = False
+) -> list[Any]:
+    """An action for each raw observation, from a live algorithm or a checkpoint's path."""
+    trained = Trained(source)
+    lane = trained.lane(trained.policy(trained.policy_id(policy_id)), explore, compiled=False)
+    if lane.actor.states.initial:  # type: ignore[attr-defined]
+        raise SettingError(
+            "The policy has memory, which one call cannot keep. Export it, and use a ModelRunner."
+        )
+    batch = lane.layout.pack(observations)
+    if not len(batch):
+        return []
+    lane.choices.check(batch, "observation {} of the batch".format)
+    actions = lane.actor.decide(first_steps(batch)).actions
+    return lane.actions.split(lane.actions.to_env(actions, lane.normalize_actions, clip=True))
