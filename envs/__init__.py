@@ -1,24 +1,33 @@
 """Bundled environments, and adapters for other kinds. Each loads its libraries on first use."""
 
+import os
 import sys
+from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
 
 import gymnasium as gym
 
+from rllib_ext.errors import SettingError
+
 _HOMES = {
     "BatchedRPG": "rpg.batched",
+    "JaxToTorch": "jax.to_torch",
+    "JaxVectorEnv": "jax.vector",
     "ParallelAdapter": "pettingzoo",
     "RPG": "rpg.single",
     "TeamRPG": "rpg.teams",
     "TurnBasedAdapter": "pettingzoo",
+    "jax_to_torch": "jax.to_torch",
     "rpg_heuristic": "rpg.heuristic",
     "team_of": "rpg.teams",
+    "torch_to_jax": "jax.to_torch",
 }
 __all__ = list(_HOMES)
 
 #: The bundled environments by name: the class of one copy, and of a batch of copies.
 BUNDLED = {"RPG-v0": ("RPG", "BatchedRPG"), "TeamRPG-v0": ("TeamRPG", "TeamRPG")}
+JAX_SUITES = ("gymnax:", "jumanji:")
 
 if "RPG-v0" not in gym.registry:
     gym.register("RPG-v0", f"{__name__}:RPG", vector_entry_point=f"{__name__}:BatchedRPG")
@@ -30,11 +39,32 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-def adapt(env: Any) -> Any:
+def make_jax(name: str, config: Mapping[str, Any], copies: int) -> Any:
+    """From a name that starts with one of `JAX_SUITES`."""
+    if config.get("device", "cpu") == "cpu" and "jax" not in sys.modules:
+        os.environ.setdefault("JAX_PLATFORMS", "cpu")  # Even an unused GPU would lose memory.
+    try:
+        suites = import_module(f"{__name__}.jax.suites")
+    except ModuleNotFoundError as error:
+        raise SettingError(str(error)) from error
+    return suites.make(name, config, copies)
+
+
+def adapt(env: Any, copies: int) -> Any:
     """`env` as a Gymnasium environment, a `VectorEnv` or a `MultiAgentEnv`."""
     if zoo := sys.modules.get("pettingzoo"):
         if isinstance(env, zoo.ParallelEnv):
             return __getattr__("ParallelAdapter")(env)
         if isinstance(env, zoo.AECEnv):
             return __getattr__("TurnBasedAdapter")(env)
+    for module, name, convert in (
+        ("jumanji", "Environment", "from_jumanji"),
+        ("gymnax.environments.environment", "Environment", "from_gymnax"),
+        ("gymnasium.envs.functional_jax_env", "FunctionalJaxEnv", "from_gymnasium"),
+    ):
+        if module in sys.modules and isinstance(
+            getattr(env, "unwrapped", env), getattr(sys.modules[module], name)
+        ):
+            functional = getattr(import_module(f"{__name__}.jax.suites"), convert)(env)
+            return __getattr__("JaxVectorEnv")(functional, copies)
     return env

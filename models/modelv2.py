@@ -30,6 +30,11 @@ def rows_space(layout: Layout) -> Box:
     return Box(0, 0, (len(layout.columns),), np.int8)
 
 
+def network_of(config: Mapping[str, Any]) -> EntityNetwork:
+    """From a `custom_model_config` that holds its spaces."""
+    return EntityNetwork(*stored_layouts(config), read_options(config))
+
+
 class EntityModelV2(CheckedObservations):
     """The entity network around RLlib's `FullyConnectedNetwork`, for a framework to complete."""
 
@@ -65,7 +70,7 @@ class EntityModelV2(CheckedObservations):
         self.reads_rows = bool(config[STORED].get("rows"))
         #: Until this is set, RLlib is trying the model out on batches of zeros.
         self.started = False
-        self.network = EntityNetwork(*stored_layouts(config), read_options(config))
+        self.network = network_of(config)
         head = self.network.head
         if head.choices.limited and num_outputs != sum(p.width for p in self.network.actions.parts):
             raise SettingError("custom_action_dist cannot be combined with masks or Select.")

@@ -24,6 +24,7 @@ class Options:
     relative: Mapping[str, str | int] = field(default_factory=dict)
     ignore: Sequence[str] = ()
     tables: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    select: str | Mapping[str, str] = field(default_factory=dict)
     encoders: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     action_mask_key: str = "action_mask"
 
@@ -37,6 +38,9 @@ class Options:
             value = getattr(self, name)
             fits = isinstance(value, Mapping) and all(isinstance(v, kind) for v in value.values())  # type: ignore[arg-type]
             self._require(name, fits, "a mapping from fields, as docs/models.md shows")
+        self._require(
+            "select", isinstance(self.select, str | Mapping), "a list's name, or a mapping to such"
+        )
         if self.attention_layers:
             divides = self.width % self.attention_heads == 0
             self._require("attention_heads", divides, f"a divisor of width={self.width}")
@@ -58,6 +62,11 @@ class Options:
 
     def layout(self, space: Any) -> Layout:
         return Layout(space, ignore=self.ignore, tables=self.tables)
+
+    def actions(self, space: Any) -> ActionLayout:
+        return ActionLayout(
+            space, {"": self.select} if isinstance(self.select, str) else self.select
+        )
 
 
 #: The key, beside the options in a model's config, of what rllib_ext keeps there itself.
@@ -92,7 +101,7 @@ def with_spaces(config: Mapping[str, Any], observations: Any, actions: Any) -> d
     """`config` with schemas of both spaces, which RLlib's own serialisation would damage."""
     config = stamp(config)
     config[STORED]["observations"] = read_options(config).layout(observations).schema()
-    config[STORED]["actions"] = to_schema(ActionLayout(actions).root)
+    config[STORED]["actions"] = to_schema(read_options(config).actions(actions).root)
     return config
 
 

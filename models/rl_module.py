@@ -18,12 +18,13 @@ from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor
 
 from rllib_ext.errors import SettingError, suggestion
-from rllib_ext.ragged import ActionLayout, RaggedBatch
+from rllib_ext.ragged import RaggedBatch
 
 from .encoder import EntityNetwork, Run
 from .options import FORMAT_VERSION, read_options, require_format_version
 from .torch_kernels import use_quick_kernels
 from .torch_ops import TorchOps
+from .torch_resident import Resident
 
 #: The key of the entity model's options in `model_config`.
 OPTIONS_KEY = "entity"
@@ -61,7 +62,7 @@ class EntityModuleBase(TorchRLModule):
     def setup(self) -> None:
         self._check_model_config()
         options = read_options(self.model_config.get(OPTIONS_KEY, {}))
-        actions = ActionLayout(self.action_space)
+        actions = options.actions(self.action_space)
         self.network = EntityNetwork(options.layout(self.observation_space), actions, options)
         self._signature = np.array([FORMAT_VERSION, *self.network.fingerprints])
         self.check_spaces()
@@ -133,14 +134,16 @@ def encode(entities: TorchOps, batch: Batch) -> tuple[Tensor, Run]:
     """Features, from packed rows under any leading axes, a `RaggedBatch` or raw observations."""
     layout, observations, leading = entities.network.layout, batch[Columns.OBS], None
     if _are_rows(observations):
-        leading, observations = observations.shape[:-1], layout.from_rows(observations)
+        leading = observations.shape[:-1]
     elif isinstance(observations, Tensor):
         if Columns.STATE_IN in batch:
             leading, observations = observations.shape[:2], observations.flatten(0, 1)
         observations = layout.pack(observations.numpy(force=True))
     elif not isinstance(observations, RaggedBatch):
         observations = layout.pack(observations)
-    features, run = entities.encode(observations)
+    features, run = (
+        entities.encode if isinstance(observations, RaggedBatch) else entities.encode_rows
+    )(observations)
     if Columns.STATE_IN in batch:
         features = features.view(*(leading or (len(observations), 1)), -1)
     return features, run
@@ -154,7 +157,7 @@ def over_time(function: Callable[[Run, Tensor], Tensor], run: Run, outputs: Tens
 def _are_rows(observations: Any) -> bool:
     if not isinstance(observations, np.ndarray) or observations.dtype != object:
         return False
-    return observations.ndim > 1 and isinstance(observations.flat[0], bytes)
+    return observations.ndim > 1 and isinstance(observations.flat[0], bytes | Resident)
 
 
 class EntityRLModule(EntityModuleBase, DefaultAPPOTorchRLModule):

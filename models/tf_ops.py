@@ -95,8 +95,8 @@ class TFOps(tf.Module):
 
     def convolve(self, x: Tensor, kernel: Tensor, bias: Tensor, stride: int) -> Tensor:
         # One blank picture more, since TensorFlow gives no pictures the wrong shape.
-        padded = tf.pad(x, [[0, 1], [1, 1], [1, 1], [0, 0]])
-        return tf.nn.conv2d(padded, kernel, stride, "VALID")[:-1] + bias
+        more = tf.concat([x, tf.zeros((1, *x.shape[1:]))], axis=0)
+        return tf.nn.conv2d(more, kernel, stride, [[0, 0], [1, 1], [1, 1], [0, 0]])[:-1] + bias
 
     def segments(self, lengths: Tensor, rows: Any) -> Segments:
         starts = tf.cumsum(lengths, exclusive=True)

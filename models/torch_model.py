@@ -39,5 +39,5 @@ class TorchEntityModel(EntityModelV2, TorchModelV2, nn.Module):
         if not isinstance(rows, np.ndarray):
             self.require_startup(rows)
             rows = layout.blank_rows(len(rows))
-        encoded: tuple[Tensor, Run] = self.ops.encode(layout.from_rows(rows))
+        encoded: tuple[Tensor, Run] = self.ops.encode_rows(rows)
         return encoded

@@ -12,6 +12,7 @@ from rllib_ext.ragged import RaggedBatch
 
 from .encoder import EntityNetwork, Run, Segments
 from .torch_attention import attend
+from .torch_resident import Resident
 
 _DTYPES = {"float32": torch.float32, "float64": torch.float64, "int64": torch.int64}
 
@@ -42,6 +43,12 @@ class TorchOps(nn.Module):
         if (device := self.device).type != "cpu":
             arrays = [array.to(device, non_blocking=True) for array in arrays]
         return self.network.encode(self, arrays)
+
+    def encode_rows(self, rows: np.ndarray) -> tuple[Tensor, Run]:
+        """From packed or resident rows, under any leading axes."""
+        if isinstance(resident := rows.flat[0], Resident):
+            return self.network.encode(self, resident.cut(rows[..., 1].ravel().astype(np.int64)))
+        return self.encode(self.network.layout.from_rows(rows))
 
     def weight(self, name: str) -> Tensor:
         # Not getattr, which costs as much as a small operation.

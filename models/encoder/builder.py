@@ -27,6 +27,8 @@ class Builder:
         self.layout, self.options, self.weights, self.skip = layout, options, weights, skip
         #: Those in no other list: the entities that attend to each other.
         self.outer_lists: list[Pooled] = []
+        #: What encodes each column, in words.
+        self.described: dict[Path, str] = {}
         self.users_own: list[UsersOwn] = []
         self._factories = {
             layout.find(name, Leaf, "The option 'encoders'")[0]: factory
@@ -44,8 +46,12 @@ class Builder:
         weights = self.weights.under(column_name(path))
         if path in self._factories:
             self.users_own.append(UsersOwn(path, self._factories[path](node, weights)))
-            return [self.users_own[-1]]
-        fields: list[Field] = self._encode(node, path, weights)
+            fields: list[Field] = [self.users_own[-1]]
+        else:
+            fields = self._encode(node, path, weights)
+        if isinstance(node, Leaf | ListNode | Network):
+            own_path = (*path, "nodes") if isinstance(node, Network) else path
+            self.described[own_path] = f"{type(fields[0]).__name__}, {fields[0].width} wide"
         return fields
 
     @singledispatchmethod

@@ -27,6 +27,7 @@ class EntityNetwork:
         builder = Builder(layout, options, self.weights, skip=self.choices.mask_path)
         self.root = Joined(builder.fields(layout.root, ()) or [Ones(None)])
         self.users_encoders = [field.encoder for field in builder.users_own]
+        self.described = builder.described
         self.head = Head(self.choices, options.width)
         self.attention = None
         if options.attention_layers:

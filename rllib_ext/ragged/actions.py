@@ -1,6 +1,7 @@
 """Actions as policies make them, and as environments take them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,9 @@ from gymnasium import spaces
 from rllib_ext.errors import SpaceError
 
 from .layout import walk
-from .leaves import Categories, Flags, Leaf, Numbers
+from .leaves import Categories, Flags, Leaf, Numbers, Selection
 from .node import BadValue, Node
-from .paths import Path, subscripts
+from .paths import FieldName, Path, field_name, subscripts
 from .records import Record
 from .spaces import describe
 
@@ -70,8 +71,11 @@ class ActionPart:
 class ActionLayout:
     """Translates between an action space and the plain one that RLlib's distributions handle."""
 
-    def __init__(self, space: Any) -> None:
+    def __init__(self, space: Any, select: Mapping[str, FieldName] | None = None) -> None:
+        """`select` makes Discrete parts, by name, pick from lists as a `Select` would."""
         self.root = space if isinstance(space, Node) else describe(space)
+        for name, target in (select or {}).items():
+            self.root = _selecting(self.root, name.split(".") if name else [], field_name(target))
         self.parts: list[ActionPart] = []
         for path, node in walk(self.root):
             if isinstance(node, Leaf):
@@ -139,6 +143,20 @@ class ActionLayout:
         """`ActionPart.to_env` of each part."""
         pairs = zip(self.parts, actions, strict=True)
         return [part.to_env(array, normalize, clip) for part, array in pairs]
+
+
+def _selecting(node: Node, keys: list[str], target: str) -> Node:
+    if not keys and isinstance(node, Categories) and not node.shape and not node.starts:
+        return Selection((), node.dtype, node.counts, node.starts, target)
+    if not keys or not isinstance(node, Record) or keys[0] not in map(str, node.names):
+        raise SpaceError(
+            "The option 'select' must name a part of the action that is a Discrete from 0."
+        )
+    fields = [
+        _selecting(field, keys[1:], target) if str(name) == keys[0] else field
+        for name, field in node.children().items()
+    ]
+    return replace(node, fields=tuple(fields))
 
 
 def _join(node: Node, leaves: Iterator[list[Any]], count: int) -> list[Any]:

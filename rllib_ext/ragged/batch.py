@@ -52,16 +52,22 @@ class RaggedBatch:
         arrays = [np.concatenate(parts) for parts in zip(*(b.arrays for b in filled), strict=True)]
         return RaggedBatch(filled[0].columns, arrays, sum(map(len, filled)))
 
+    def bounds(self) -> dict[Path | None, np.ndarray]:
+        """By `Column.within`, the item at which each observation starts, and the last one ends."""
+        bounds: dict[Path | None, np.ndarray] = {None: np.arange(self.count + 1)}
+        for column, array in zip(self.columns, self.arrays, strict=True):
+            if column.holds_lengths:
+                bounds[column.path] = np.concatenate(([0], array.cumsum()))[bounds[column.within]]
+        return bounds
+
     def to_rows(self) -> np.ndarray:
         """A (count, columns) object array of bytes, which RLlib can slice, shuffle and join."""
         rows = np.empty((self.count, len(self.columns)), object)
-        bounds: dict[Path | None, np.ndarray] = {None: np.arange(self.count + 1)}
+        bounds = self.bounds()
         for index, (column, array) in enumerate(zip(self.columns, self.arrays, strict=True)):
             items = bounds[column.within]
             data, cuts = array.tobytes(), (items * item_bytes(column)).tolist()
             rows[:, index] = [data[start:end] for start, end in zip(cuts, cuts[1:], strict=False)]
-            if column.holds_lengths:
-                bounds[column.path] = np.concatenate(([0], array.cumsum()))[items]
         return rows
 
     @staticmethod

@@ -87,7 +87,7 @@ class Leaf(Node):
 
     def _join_arrays(self, lists: Sequence[Any]) -> np.ndarray | None:
         """Join lists that come as arrays, with no work for each row. None if they do not."""
-        if len(lists) and isinstance(lists[0], np.ndarray) and len(set(map(type, lists))) == 1:
+        if len(lists) and hasattr(lists[0], "__dlpack__") and len(set(map(type, lists))) == 1:
             with suppress(ValueError, TypeError):
                 # An empty list often has the wrong shape and dtype: `np.array([])`.
                 rows = np.concatenate([rows for rows in lists if len(rows)])

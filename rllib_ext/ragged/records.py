@@ -43,8 +43,7 @@ class Record(Node, kind="record"):
         lengths = None
         for name, field in zip(self.names, self.fields, strict=True):
             try:
-                keys = field.source_keys()
-                own = field.pack_stacks(_unstack(stacks, keys) if keys else by_key[name], out)
+                own = field.pack_stacks(stacks if field.source_keys() else by_key[name], out)
                 if lengths is not None and (own != lengths).any():
                     index = int(np.argmax(own != lengths))
                     reason = f"{own[index]} rows, but {self.names[0]!r} has {lengths[index]}"
@@ -98,10 +97,3 @@ class Record(Node, kind="record"):
         missing = [f"missing key {key!r}" for key in self.keys if key not in value]
         extra = [f"unexpected key {brief(key)}" for key in value if key not in self.keys]
         return ", ".join(missing[:5] + extra[:5])
-
-
-def _unstack(stacks: Sequence[Any], keys: tuple[Key, ...]) -> list[list[dict[Key, Any]]]:
-    return [
-        [dict(zip(keys, row, strict=True)) for row in zip(*map(stack.get, keys), strict=True)]
-        for stack in stacks
-    ]

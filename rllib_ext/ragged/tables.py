@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from operator import itemgetter
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from .leaves import Categories, Leaf
 from .lists import ListNode
-from .node import LENGTH_DTYPE, BadValue, Column, Node
+from .node import LENGTH_DTYPE, BadValue, Column, Node, list_lengths
 from .paths import ROWS, Key, Path
 from .records import Record
 
@@ -61,12 +62,26 @@ class Table(ListNode, kind="table"):
         yield from self.row_node.columns((*path, ROWS), path)
 
     def pack(self, values: Sequence[Any], out: list[np.ndarray]) -> None:
+        self._pack([list(map(itemgetter(key), values)) for key in self.keys] or [values], out)
+
+    def pack_stacks(self, stacks: Sequence[Any], out: list[np.ndarray]) -> np.ndarray:
+        sources = [list(map(itemgetter(key), stacks)) for key in self.keys] or [stacks]
+        lengths, *others = map(list_lengths, sources)
+        for other in others:
+            if (other != lengths).any():
+                raise BadValue(int(np.argmax(other != lengths)), f"{self.keys} differ in length")
+        try:
+            self._pack([own[0] if len(own) == 1 else list(chain(*own)) for own in sources], out)
+        except BadValue as fault:
+            raise fault.in_lists(lengths) from None
+        return lengths
+
+    def _pack(self, sources: Sequence[Sequence[Any]], out: list[np.ndarray]) -> None:
         index = 0
         try:
             stacks = []
             for index, leaf in enumerate(self.arrays):
-                source = list(map(itemgetter(self.keys[index]), values)) if self.keys else values
-                stacks.append(leaf.stack(source))
+                stacks.append(leaf.stack(sources[index]))
             index = self.present_in or 0
             present = self._present(stacks)
             owners, slots = np.nonzero(present)

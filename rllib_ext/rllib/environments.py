@@ -43,6 +43,8 @@ def make_env(spec: Any, context: EnvContext, copies: int = 1, wants_vector: bool
     if spec is None:
         raise SettingError("No environment is set. Call config.environment(...).")
     if isinstance(spec, str):
+        if spec.startswith(bundled.JAX_SUITES):
+            return bundled.make_jax(spec, context, copies)
         if spec in bundled.BUNDLED:
             spec = getattr(bundled, bundled.BUNDLED[spec][wants_vector])
         elif _global_registry.contains(ENV_CREATOR, spec):
@@ -50,9 +52,9 @@ def make_env(spec: Any, context: EnvContext, copies: int = 1, wants_vector: bool
         elif (":" in spec or "." in spec) and spec not in gym.registry:
             spec = _imported(spec) or spec
     if isinstance(spec, str):
-        return _make_by_id(spec, context, copies, wants_vector)
+        return bundled.adapt(_make_by_id(spec, context, copies, wants_vector), copies)
     is_vector = inspect.isclass(spec) and issubclass(spec, gym.vector.VectorEnv)
-    return bundled.adapt(_call(spec, context, copies, wants_vector or is_vector))
+    return bundled.adapt(_call(spec, context, copies, wants_vector or is_vector), copies)
 
 
 def _imported(spec: str) -> Any:

@@ -47,16 +47,20 @@ def as_script(given: Any) -> Script:
 
 
 def scripted_lane(
-    name: str, script: Script, spaces: tuple[Any, Any], options: Options, seed: Any
+    name: str, script: Script, spaces: tuple[Any, Any], config: Any, seed: Any
 ) -> Lane:
-    """`options` are the entity model's, whose fields and mask the script shares."""
+    """It reads its spaces with the entity model's options, unless those are for other agents."""
+    options, shares_with_others = shared_options(config), config.is_multi_agent
     if isinstance(script, bytes):
         return frozen_lane(name, ExportedPolicy.load(script), spaces, seed)
     try:
-        layout = options.layout(spaces[0])
-    except SpaceError:  # The options may name fields that only other agents have.
-        layout = Layout(spaces[0])
-    choices = Choices(layout, ActionLayout(spaces[1]), options.action_mask_key)
+        choices = Choices(
+            options.layout(spaces[0]), options.actions(spaces[1]), options.action_mask_key
+        )
+    except SpaceError:
+        if not shares_with_others:
+            raise
+        choices = Choices(Layout(spaces[0]), ActionLayout(spaces[1]), options.action_mask_key)
     if isinstance(script, HeuristicPolicy):
         return HeuristicLane(choices, script, name)
     return ModelLane(choices, RandomActor(choices, True, seed), True, False)
@@ -200,6 +204,9 @@ class ScriptedPolicy(Policy):
 
     def set_weights(self, weights: Any) -> None:
         pass
+
+    def update_target(self) -> None:
+        """APPO asks every policy that it takes for trained."""
 
     def restore_connectors(self, state: Any) -> None:
         """It makes its own."""

@@ -11,11 +11,15 @@ import numpy as np
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.connectors.agent.obs_preproc import ObsPreprocessorConnector
 from ray.rllib.core.rl_module.rl_module import RLModule
-from ray.rllib.policy.policy import Policy
+from ray.rllib.policy.policy import PolicySpec
+from ray.rllib.utils.policy import create_policy_for_framework
 from ray.rllib.utils.spaces.space_utils import get_original_space
+from ray.rllib.utils.tf_utils import get_tf_eager_cls_if_necessary
 from ray.rllib.utils.typing import AgentConnectorDataType
 
 from rllib_ext.errors import FormatError, InputError, SettingError, suggestion
+from rllib_ext.models.modelv2 import network_of
+from rllib_ext.models.options import STORED, stored_layouts, with_spaces
 from rllib_ext.ragged import ActionLayout, Choices, Layout, RaggedBatch
 from rllib_ext.rollout.lanes import ModelLane
 from rllib_ext.rollout.records import Waiting
@@ -77,7 +81,8 @@ class Trained:
             return str(wanted or candidates[0])
         raise SettingError(f"Name a learned policy, not {wanted!r}. {suggestion(wanted, learned)}")
 
-    def policy(self, policy_id: str) -> Any:
+    def policy(self, policy_id: str, spaces: tuple[Any, Any] | None = None) -> Any:
+        """A checkpoint's weights may be put to work on other `spaces`, such as longer lists."""
         if self.algo and self.is_new_stack:
             module = self.algo.get_module(policy_id)
             # APPO and IMPALA hand their runners new weights only now and then.
@@ -87,12 +92,31 @@ class Trained:
             return self.algo.get_policy(policy_id)
         if self.is_new_stack:
             folder = self.folder / "learner_group" / "learner" / "rl_module" / policy_id
-            return self._read(lambda: RLModule.from_checkpoint(str(folder)))
+            module = self._read(lambda: RLModule.from_checkpoint(str(folder)))
+            if spaces and hasattr(module, "network"):
+                state, arguments = module.get_state(), module.get_ctor_args_and_kwargs()[1]
+                module = type(module)(
+                    **arguments | {"observation_space": spaces[0], "action_space": spaces[1]}
+                )
+                module.set_state(state)
+            return module
         state = self._read(
             lambda: _unpickled(self.folder / "policies" / policy_id / "policy_state.pkl")
         )
-        state["policy_spec"]["config"] |= {"num_gpus": 0}
-        return Policy.from_state(state)
+        spec = PolicySpec.deserialize(state["policy_spec"])
+        config = spec.config | {"num_gpus": 0}
+        stored = config["model"]["custom_model_config"]
+        if spaces and stored.get(STORED, {}).get("rows"):
+            options = config["model"]["custom_model_config"] = with_spaces(stored, *spaces)
+            network_of(options).require_fingerprints(network_of(stored).fingerprints)
+            spec.action_space = stored_layouts(options)[1].policy_space()
+        policy_class = get_tf_eager_cls_if_necessary(spec.policy_class, config)
+        policy = create_policy_for_framework(
+            policy_id, policy_class, config, spec.observation_space, spec.action_space
+        )
+        policy.set_weights(state["weights"])
+        policy.restore_connectors(state)
+        return policy
 
     def lane(
         self, policy: Any, explore: bool, seed: Any = None, compiled: bool = True

@@ -24,7 +24,7 @@ from rllib_ext.rollout.records import Life, Waiting
 
 from ..environments import env_factory, first_seed, is_multi_agent, make_group, policy_spaces
 from ..failures import RemoteWorker
-from ..heuristics import ScriptedModule, scripted_lane, shared_options
+from ..heuristics import ScriptedModule, scripted_lane
 from ..live_graph import actor_seed, acts_on_gpu
 from ..refusals import refuse_unsupported
 from .actor import ModuleActor, make_actor
@@ -207,9 +207,7 @@ class ColumnarRunner(RemoteWorker):
         seed = actor_seed(config, index, module_id)
         if isinstance(module, ScriptedModule):
             spaces = (module.observation_space, module.action_space)
-            return scripted_lane(
-                module_id, module.model_config["heuristic"], spaces, shared_options(config), seed
-            )
+            return scripted_lane(module_id, module.model_config["heuristic"], spaces, config, seed)
         if not isinstance(module, EntityModuleBase):
             raise SettingError(
                 f"The module {module_id!r} is of a class that the fast sampler cannot feed. Set "

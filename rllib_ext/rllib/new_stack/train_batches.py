@@ -12,6 +12,7 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.utils.numpy import convert_to_numpy
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
+from rllib_ext.models.torch_resident import keeps_resident, resident_rows
 from rllib_ext.rollout.advantages import generalized_advantages
 
 Batch = dict[str, Any]
@@ -69,6 +70,8 @@ def on_policy_batch(
         _Sequences(lengths, module.model_config["max_seq_len"]) if module.is_stateful() else None
     )
     flat, batch = batch, sequences.padded(batch, chunks, module) if sequences else batch
+    if keeps_resident(device):
+        batch[Columns.OBS] = resident_rows(module.network.layout, batch[Columns.OBS], device)
     batch = convert_to_torch_tensor(batch, device)
     if advantages:
         values = _values(module, batch).ravel()

@@ -59,7 +59,7 @@ def _columns(fragment: Fragment, actor: PolicyActor) -> dict[str, Any]:
         SampleBatch.TERMINATEDS: fragment.terminated[steps + 1],
         SampleBatch.TRUNCATEDS: fragment.truncated[steps + 1],
         SampleBatch.INFOS: fragment.infos[steps],
-        SampleBatch.T: fragment.times[steps],
+        SampleBatch.T: fragment.times[steps + 1] - 1,
         SampleBatch.EPS_ID: np.repeat([life.episode.id for life in lives], lengths),
         SampleBatch.AGENT_INDEX: np.repeat(list(map(_agent_index, lives)), lengths),
         SampleBatch.UNROLL_ID: np.repeat([next(_unroll_ids) for _ in lives], lengths),

@@ -7,11 +7,12 @@ import numpy as np
 import tree
 from ray.rllib.policy.sample_batch import SampleBatch
 
+from rllib_ext.models.torch_resident import keeps_resident, resident_rows
 from rllib_ext.ragged import Layout
 
 
 def prepare_train_batches(policy: Any, layout: Layout) -> None:
-    """RLlib's own padding cannot copy packed rows, so `policy` gets batches that need none."""
+    """RLlib can neither pad packed rows nor upload them, so `policy` gets that done beforehand."""
 
     def preparing(method: Callable[..., Any]) -> Callable[..., Any]:
         def prepared(batch: SampleBatch, *args: Any, **kwargs: Any) -> Any:
@@ -19,6 +20,15 @@ def prepare_train_batches(policy: Any, layout: Layout) -> None:
 
         return prepared
 
+    if policy.framework == "torch" and len(policy.devices) == 1 and keeps_resident(policy.device):
+        load = policy.load_batch_into_buffer
+
+        def load_resident(batch: SampleBatch, *args: Any, **kwargs: Any) -> Any:
+            batch = batch.copy(shallow=True)
+            batch[SampleBatch.OBS] = resident_rows(layout, batch[SampleBatch.OBS], policy.device)
+            return load(batch, *args, **kwargs)
+
+        policy.load_batch_into_buffer = load_resident
     if policy.is_recurrent() or policy.config.get("vtrace"):
         for name in ("load_batch_into_buffer", "learn_on_batch", "compute_gradients"):
             setattr(policy, name, preparing(getattr(policy, name)))

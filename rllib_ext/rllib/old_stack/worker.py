@@ -12,16 +12,15 @@ from ray.rllib.policy.sample_batch import MultiAgentBatch
 from ray.rllib.utils.exploration import Exploration
 
 from rllib_ext.errors import SettingError
-from rllib_ext.models.encoder import EntityNetwork
-from rllib_ext.models.modelv2 import EntityModelV2, rows_space
-from rllib_ext.models.options import STORED, read_options, stored_layouts, with_spaces
+from rllib_ext.models.modelv2 import EntityModelV2, network_of, rows_space
+from rllib_ext.models.options import STORED, stored_layouts, with_spaces
 from rllib_ext.rollout.collector import Collector
 from rllib_ext.rollout.groups import EnvGroup
 from rllib_ext.rollout.lanes import Lane, ModelLane
 
 from ..environments import env_factory, is_multi_agent, make_group, policy_spaces
 from ..failures import RemoteWorker
-from ..heuristics import ScriptedPolicy, scripted_lane, shared_options
+from ..heuristics import ScriptedPolicy, scripted_lane
 from ..hooks import EPISODE_HOOKS, overrides
 from ..live_graph import actor_seed, acts_on_gpu
 from ..optimizers import fuse
@@ -149,7 +148,7 @@ class ColumnarRolloutWorker(RemoteWorker, RolloutWorker):
                 policy_id,
                 policy.heuristic,
                 self.raw_spaces[policy_id],
-                shared_options(self.config),
+                self.config,
                 seed,
             )
         model = getattr(policy, "model", None)
@@ -230,7 +229,6 @@ class ColumnarRolloutWorker(RemoteWorker, RolloutWorker):
             model = getattr(self.policy_map.get(policy_id), "model", None)
             if isinstance(model, EntityModelV2):
                 options = stored["policy_spec"]["config"]["model"]["custom_model_config"]
-                theirs = EntityNetwork(*stored_layouts(options), read_options(options))
-                model.network.require_fingerprints(theirs.fingerprints)
+                model.network.require_fingerprints(network_of(options).fingerprints)
         super().set_state(state)
         self._awaits_weights = False

@@ -1,0 +1,149 @@
+"""Gymnasium's functional environments, gymnax's and Jumanji's, each as a `Functional`."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from pkgutil import resolve_name
+from typing import Any
+
+import jax
+import numpy as np
+from gymnasium import Space, spaces
+
+from rllib_ext.errors import SettingError, SpaceError, suggestion
+
+from .vector import Functional, JaxVectorEnv, array_space
+
+
+def make(name: str, config: Mapping[str, Any], num_envs: int) -> JaxVectorEnv:
+    """From `jumanji:ID` or `gymnax:ID`. `config` may hold `device` and `view` beside the suite's own."""
+    suite_name, _, env_id = name.partition(":")
+    settings = dict(config)
+    device, view = settings.pop("device", "cpu"), settings.pop("view", None)
+    try:
+        suite = import_module(suite_name)
+    except ModuleNotFoundError as error:
+        raise SettingError(
+            f"{name} needs a package that is missing: pip install {suite_name}"
+        ) from error
+    known = suite.registered_environments() if suite_name == "jumanji" else suite.registered_envs
+    if env_id not in known:
+        raise SettingError(
+            f"{suite_name} has no environment {env_id!r}. {suggestion(env_id, known)}"
+        )
+    try:
+        env = (_make_jumanji if suite_name == "jumanji" else _make_gymnax)(suite, env_id, settings)
+    except TypeError as error:
+        raise SettingError(f"env_config does not fit {name}: {error}") from error
+    if view:
+        env = env.viewed(resolve_name(view) if isinstance(view, str) else view)
+    return JaxVectorEnv(env, num_envs, device)
+
+
+def from_gymnasium(env: Any) -> Functional:
+    """From what `gymnasium.make` gives for a `FunctionalJaxEnv`."""
+    functions = env.unwrapped.func_env
+
+    def reset(key: Any) -> tuple[Any, Any]:
+        state = functions.initial(key)
+        return state, functions.observation(state, key)
+
+    def step(state: Any, action: Any, key: Any) -> tuple[Any, ...]:
+        after = functions.transition(state, action, key)
+        reward = functions.reward(state, action, after, key)
+        return (
+            after,
+            functions.observation(after, key),
+            reward,
+            functions.terminal(after, key),
+            False,
+        )
+
+    limit = env.spec and env.spec.max_episode_steps
+    return Functional(functions.observation_space, functions.action_space, reset, step, limit)
+
+
+def _make_gymnax(suite: Any, env_id: str, settings: dict[str, Any]) -> Functional:
+    changes = settings.pop("params", {})
+    env, params = suite.make(env_id, **settings)
+    return from_gymnax(env, params.replace(**changes))
+
+
+def from_gymnax(env: Any, params: Any = None) -> Functional:
+    params = env.default_params if params is None else params
+
+    def step(state: Any, action: Any, key: Any) -> tuple[Any, ...]:
+        # Not `env.step`, which would reset as well.
+        observation, state, reward, terminated, _ = env.step_env(key, state, action, params)
+        return state, observation, reward, terminated, env.is_truncated(state, params)
+
+    spaces_of_env = map(_gymnax_space, (env.observation_space(params), env.action_space(params)))
+    return Functional(*spaces_of_env, lambda key: env.reset_env(key, params)[::-1], step)  # type: ignore[arg-type,misc]
+
+
+def _gymnax_space(space: Any) -> Space[Any]:
+    if hasattr(space, "n"):
+        return spaces.Discrete(space.n)
+    if not hasattr(space, "spaces"):
+        return array_space(
+            tuple(np.atleast_1d(space.shape).astype(int).tolist()),
+            space.dtype,
+            space.low,
+            space.high,
+        )
+    if isinstance(space.spaces, dict):
+        return spaces.Dict({key: _gymnax_space(value) for key, value in space.spaces.items()})
+    return spaces.Tuple(map(_gymnax_space, space.spaces))
+
+
+def _make_jumanji(suite: Any, env_id: str, settings: dict[str, Any]) -> Functional:
+    if isinstance(settings.get("generator"), dict):
+        settings["generator"] = type(suite.make(env_id).generator)(**settings["generator"])
+    return from_jumanji(suite.make(env_id, **settings))
+
+
+def from_jumanji(env: Any) -> Functional:
+    if env.reward_spec.shape:
+        raise SpaceError(f"{type(env).__name__} has several agents. Jumanji runs here with one.")
+    spec = env.observation_spec
+
+    def reset(key: Any) -> tuple[Any, Any]:
+        state, timestep = env.reset(key)
+        return state, _as_dicts(spec, timestep.observation)
+
+    def step(state: Any, action: Any, key: Any) -> tuple[Any, ...]:
+        state, timestep = env.step(state, action)
+        last, goes_on = timestep.last(), timestep.discount > 0
+        return (
+            state,
+            _as_dicts(spec, timestep.observation),
+            timestep.reward,
+            last & ~goes_on,
+            last & goes_on,
+        )
+
+    return Functional(
+        _jumanji_space(spec, start=-1), _jumanji_space(env.action_spec, start=0), reset, step
+    )
+
+
+def _as_dicts(spec: Any, value: Any) -> Any:
+    if hasattr(spec, "shape"):
+        return value
+    return {name: _as_dicts(inner, getattr(value, name)) for name, inner in spec._specs.items()}
+
+
+def _jumanji_space(spec: Any, start: int) -> Space[Any]:
+    """Jumanji's observations say "none yet" with -1, which their specs leave out."""
+    if not hasattr(spec, "shape"):
+        return spaces.Dict(
+            {name: _jumanji_space(inner, start) for name, inner in spec._specs.items()}
+        )
+    if hasattr(spec, "num_values"):
+        counts = np.asarray(spec.num_values) - start
+        if counts.ndim:
+            return spaces.MultiDiscrete(counts, start=np.full_like(counts, start))
+        return spaces.Discrete(int(counts), start=start)
+    dtype = jax.dtypes.canonicalize_dtype(spec.dtype)
+    return array_space(
+        spec.shape, dtype, getattr(spec, "minimum", None), getattr(spec, "maximum", None)
+    )

@@ -1,0 +1,137 @@
+"""Many copies of a functional environment, in one compiled step."""
+
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import Space, spaces
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from rllib_ext.errors import SettingError
+
+
+@dataclass
+class Functional:
+    """One copy of an environment, as pure functions."""
+
+    observation_space: Space[Any]
+    action_space: Space[Any]
+    #: key -> state, observation
+    reset: Callable[..., tuple[Any, Any]]
+    #: state, action, key -> state, observation, reward, terminated, truncated
+    step: Callable[..., tuple[Any, ...]]
+    max_steps: int | None = None
+
+    def viewed(self, view: Callable[[Any], Any]) -> "Functional":
+        """With `view(observation)` as its observation. Floats in that have no bounds."""
+
+        def seen(result: tuple[Any, ...]) -> Any:
+            return result[0], view(result[1]), *result[2:]
+
+        shapes = jax.eval_shape(lambda: seen(self.reset(jax.random.PRNGKey(0)))[1])
+        return Functional(
+            _space_of(shapes),
+            self.action_space,
+            lambda key: seen(self.reset(key)),
+            lambda *arguments: seen(self.step(*arguments)),
+            self.max_steps,
+        )
+
+
+def _space_of(shapes: Any) -> Space[Any]:
+    if isinstance(shapes, dict):
+        return spaces.Dict({key: _space_of(value) for key, value in shapes.items()})
+    if isinstance(shapes, tuple):
+        return spaces.Tuple(map(_space_of, shapes))
+    return array_space(shapes.shape, shapes.dtype)
+
+
+def array_space(
+    shape: tuple[int, ...], dtype: Any, low: Any = None, high: Any = None
+) -> Space[Any]:
+    dtype = np.dtype(dtype)
+    if dtype.kind == "b":
+        return spaces.MultiBinary(list(shape)) if shape else spaces.Box(0, 1, (), np.int8)
+    limits = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    low, high = (
+        np.broadcast_to(np.asarray(limit if bound is None else bound), shape).astype(dtype)
+        for bound, limit in zip((low, high), limits, strict=True)
+    )
+    return spaces.Box(low, high, shape, dtype.type)
+
+
+class JaxVectorEnv(VectorEnv[Any, Any, Any]):
+    """Takes and gives numpy arrays. Its `device` is "cpu" or "gpu"."""
+
+    metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
+
+    def __init__(self, env: Functional, num_envs: int, device: str = "cpu") -> None:
+        self.functional, self.num_envs = env, num_envs
+        self.single_observation_space, self.single_action_space = (
+            env.observation_space,
+            env.action_space,
+        )
+        self.observation_space = batch_space(env.observation_space, num_envs)
+        self.action_space = batch_space(env.action_space, num_envs)
+        try:
+            self.device = jax.devices(device)[0]
+        except RuntimeError as error:
+            raise SettingError(f"JAX has no device {device!r}: {error}") from None
+        self._reset, self._step = jax.jit(self._reset_all), jax.jit(self._step_all)
+        self._carry: Any = None
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        if seed is None and self._carry is not None:
+            key = self._carry[0]
+        else:
+            key = jax.device_put(
+                jax.random.PRNGKey(secrets.randbits(31) if seed is None else seed), self.device
+            )
+        self._carry, observations = self._reset(key)
+        return jax.tree.map(np.asarray, observations), {}
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        self._carry, results = self._step(self._carry, actions)
+        observations, rewards, terminated, truncated = jax.tree.map(np.asarray, results)
+        return observations, rewards, terminated, truncated, {}
+
+    def _reset_all(self, key: Any) -> tuple[Any, Any]:
+        keys = jax.random.split(key, self.num_envs + 1)
+        states, observations = _strongly_typed(jax.vmap(self.functional.reset)(keys[1:]))
+        steps, over = jnp.zeros(self.num_envs, jnp.int32), jnp.zeros(self.num_envs, bool)
+        return (keys[0], states, steps, over), observations
+
+    def _step_all(self, carry: Any, actions: Any) -> tuple[Any, Any]:
+        key, before, steps, over = carry
+        keys = jax.random.split(key, self.num_envs + 2)
+        states, observations, *results = jax.vmap(self.functional.step)(before, actions, keys[2:])
+        # Were a type to change from one step to the next, the step would be compiled again.
+        states = jax.tree.map(
+            lambda new, old: new.astype(old.dtype).reshape(old.shape), states, before
+        )
+        stepped = _strongly_typed((states, observations))
+
+        def with_resets() -> Any:
+            (_, fresh, *_), seen = self._reset_all(keys[1])
+            return jax.tree.map(choose, (fresh, seen), stepped)
+
+        def choose(fresh: Any, own: Any) -> Any:
+            return jnp.where(over.reshape(-1, *[1] * (own.ndim - 1)), fresh.astype(own.dtype), own)
+
+        states, observations = jax.lax.cond(over.any(), with_resets, lambda: stepped)
+        rewards, terminated, truncated = (result.reshape(self.num_envs) for result in results)
+        steps = jnp.where(over, 0, steps + 1)
+        if self.functional.max_steps:
+            truncated = truncated | (steps >= self.functional.max_steps)
+        terminated, truncated = (flags.astype(bool) & ~over for flags in (terminated, truncated))
+        results = [observations, jnp.where(over, 0.0, rewards), terminated, truncated]
+        return (keys[0], states, steps, terminated | truncated), results
+
+
+def _strongly_typed(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), tree)

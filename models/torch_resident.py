@@ -1,0 +1,51 @@
+"""A train batch's observations, uploaded once, from which minibatches are cut on the device."""
+
+import numpy as np
+import torch
+
+from rllib_ext.ragged import Layout
+from rllib_ext.ragged.paths import Path
+
+#: Kinds of device. On a CPU, joining packed rows is as quick.
+RESIDENT_ON = {"cuda", "mps"}
+
+
+class Resident:
+    def __init__(self, layout: Layout, rows: np.ndarray, device: torch.device) -> None:
+        batch, self.device = layout.from_rows(rows), device
+        self.columns = batch.columns
+        self.tensors = [torch.from_numpy(array).to(device) for array in batch.arrays]
+        bounds = batch.bounds()
+        #: By list, its rows in each observation. The host's copy gives sizes without waiting.
+        self.counts = {path: np.diff(edges) for path, edges in bounds.items() if path is not None}
+        self.spans = {
+            path: torch.from_numpy(np.stack([bounds[path][1:], counts])).to(device)
+            for path, counts in self.counts.items()
+        }
+
+    def cut(self, numbers: np.ndarray) -> list[torch.Tensor]:
+        """The columns of these observations."""
+        chosen = torch.from_numpy(numbers).to(self.device, non_blocking=True)
+        items: dict[Path | None, torch.Tensor] = {None: chosen}
+        for path, spans in self.spans.items():
+            total = int(self.counts[path][numbers].sum())
+            ends, counts = spans[:, chosen]
+            shifts = (ends - counts.cumsum(0)).repeat_interleave(counts, output_size=total)
+            items[path] = shifts + torch.arange(total, device=self.device)
+        pairs = zip(self.columns, self.tensors, strict=True)
+        return [tensor.index_select(0, items[column.within]) for column, tensor in pairs]
+
+
+def keeps_resident(device: torch.device) -> bool:
+    return torch.device(device).type in RESIDENT_ON
+
+
+def resident_rows(layout: Layout, rows: np.ndarray, device: torch.device) -> np.ndarray:
+    """In place of each packed row, the pair of a `Resident` and its number there.
+
+    RLlib slices and shuffles these as it does rows, so the upload lives as long as its batch.
+    """
+    pairs = np.empty((*rows.shape[:-1], 2), object)
+    pairs[..., 0] = Resident(layout, rows, device)
+    pairs[..., 1] = np.arange(pairs.size // 2).reshape(rows.shape[:-1])
+    return pairs

@@ -1,0 +1,1 @@
+"""The `rllib-ext` command."""

@@ -1,0 +1,137 @@
+"""An experiment file, as plain data."""
+
+import os
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from rllib_ext.errors import SettingError, suggestion
+
+from .yaml_files import MAX_BYTES, parse
+
+
+@dataclass
+class Experiment:
+    """`docs/experiments.md` explains each key."""
+
+    env: str = ""
+    run: str = "PPO"
+    stop: dict[str, Any] = field(default_factory=dict)
+    config: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
+    heuristics: dict[str, Any] = field(default_factory=dict)
+    self_play: dict[str, Any] = field(default_factory=dict)
+    baseline: str = ""
+    tune: dict[str, Any] = field(default_factory=dict)
+    checkpoints: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        # Without TensorFlow, which RLlib loads if it is installed, each process starts seconds sooner.
+        if self.config.get("framework", "torch") == "torch":
+            os.environ.setdefault("RLLIB_TEST_NO_TF_IMPORT", "1")
+
+
+KEYS = {own.name: dict if own.default_factory is dict else str for own in fields(Experiment)}
+
+
+def bundled() -> dict[str, Any]:
+    folder = files("rllib_ext.tune_configs")
+    return {
+        file.name.removesuffix(".yaml"): file
+        for file in folder.iterdir()
+        if file.name.endswith(".yaml")
+    }
+
+
+def is_experiment(name: str) -> bool:
+    return name in bundled() or name.lower().endswith((".yaml", ".yml"))
+
+
+def load(name_or_file: str, changes: Iterable[str] = ()) -> tuple[Experiment, list[str]]:
+    """The experiment, and the folders in which its `module:name`s are looked for."""
+    path, folders = Path(name_or_file).expanduser(), [os.getcwd()]
+    if path.is_file():
+        with path.open("rb") as file:
+            text = file.read(MAX_BYTES + 1)
+        folders = list(dict.fromkeys([str(path.resolve().parent), *folders]))
+    elif name_or_file.removesuffix(".yaml") in bundled():
+        text = bundled()[name_or_file.removesuffix(".yaml")].read_bytes()
+    else:
+        raise SettingError(
+            f"{name_or_file} is no file, and no bundled experiment. {suggestion(path.stem, bundled())}"
+        )
+    sys.path += [folder for folder in folders if folder not in sys.path]
+    return from_data(_unwrapped(parse(text, name_or_file), name_or_file), changes), folders
+
+
+def _unwrapped(data: Any, name: str) -> dict[str, Any]:
+    """RLlib's former `tuned_examples` put the experiment under a name of its own."""
+    if not isinstance(data, dict) or not data:
+        raise SettingError(f"{name} must hold keys such as env, run, stop and config.")
+    data = {key: value for key, value in data.items() if not str(key).startswith((".", "x-"))}
+    named = [
+        key
+        for key, value in data.items()
+        if key not in KEYS and isinstance(value, dict) and value.keys() & {"env", "run", "config"}
+    ]
+    if len(named) == len(data) > 1:
+        raise SettingError(
+            f"{name} holds several experiments, {', '.join(map(str, named))}. Keep one in a file."
+        )
+    return dict(data[named[0]] if len(named) == len(data) == 1 else data)
+
+
+def from_data(data: dict[str, Any], changes: Iterable[str] = ()) -> Experiment:
+    data = {key: value for key, value in data.items() if value is not None}
+    if isinstance(data.get("config"), dict) and "env" in data["config"]:
+        inner = data["config"].pop("env")
+        if data.setdefault("env", inner) != inner:
+            raise SettingError("env is given twice, at the top and in config.")
+    for key, value in data.items():
+        _require_key(key, value)
+    for change in changes:
+        _change(data, change)
+    if not data.get("env"):
+        raise SettingError("The experiment needs an env: a Gymnasium id or module:Class.")
+    return Experiment(**data)
+
+
+def _require_key(key: Any, value: Any) -> None:
+    if key not in KEYS:
+        moved = {
+            "num_samples": "tune",
+            "checkpoint_freq": "checkpoints",
+            "checkpoint_config": "checkpoints",
+        }
+        advice = (
+            f"See {moved[key]!r}."
+            if key in moved
+            else f"{suggestion(key, KEYS)} RLlib's settings go under 'config'."
+        )
+        raise SettingError(f"An experiment has no key {key!r}. {advice}")
+    if not isinstance(value, KEYS[key]):
+        raise SettingError(
+            f"{key} must be {'a mapping' if KEYS[key] is dict else 'text'}, not {value!r}."
+        )
+
+
+def _change(data: dict[str, Any], change: str) -> None:
+    key, equals, text = change.partition("=")
+    if not equals or not key:
+        raise SettingError(f"--set takes KEY=VALUE, not {change!r}.")
+    first = key.partition(".")[0]
+    key = "env" if key == "config.env" else key if first in KEYS else f"config.{key}"
+    put(data, key, parse(text, f"--set {key}"))
+    _require_key(key.partition(".")[0], data[key.partition(".")[0]])
+
+
+def put(data: dict[str, Any], dotted: str, value: Any) -> None:
+    *parents, last = dotted.split(".")
+    for parent in parents:
+        data = data.setdefault(parent, {})
+        if not isinstance(data, dict):
+            raise SettingError(f"Cannot set {dotted}: {parent} is no mapping.")
+    data[last] = value

@@ -1,0 +1,59 @@
+"""What a run keeps of each iteration, for its progress lines and its report."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+_MOST_RECORDS = 2000
+#: By stage, its timers on the new stack in seconds, and on the old in milliseconds.
+_TIMERS = {
+    "sampling": ("env_runner_sampling_timer", "sample", "sample_time_ms"),
+    "learning": ("learner_update_timer", "learn_time_ms", "load_time_ms"),
+    "replay buffer": ("replay_buffer_add_data_timer", "replay_buffer_sampling_timer"),
+    "sending weights": ("synch_weights", "synch_weights_time_ms"),
+}
+
+
+def record_of(result: Mapping[str, Any]) -> dict[str, Any]:
+    sampled = result.get("env_runners", {})
+    policies = sampled.get("module_episode_returns_mean") or sampled.get("policy_reward_mean") or {}
+    returns = {"": sampled.get("episode_return_mean"), **policies}
+    returns.pop("default_policy", None)
+    return {
+        "iteration": result["training_iteration"],
+        "seconds": result["time_total_s"],
+        "steps": int(result["num_env_steps_sampled_lifetime"]),
+        "returns": {
+            key: float(value)
+            for key, value in returns.items()
+            if value is not None and math.isfinite(value)
+        },
+        "stages": _stages(result.get("timers", {}), sampled),
+    }
+
+
+def _stages(timers: Mapping[str, Any], sampled: Mapping[str, Any]) -> dict[str, float]:
+    """Seconds in one training step, with sampling split as the workers saw it."""
+    stages = {
+        stage: sum(
+            float(timers[name]) / (1000 if name.endswith("_ms") else 1)
+            for name in names
+            if name in timers
+        )
+        for stage, names in _TIMERS.items()
+    }
+    old = sampled.get("sampler_perf", {})
+    policies = float(sampled.get("rlmodule_inference_timer", old.get("mean_inference_ms", 0)))
+    environments = float(sampled.get("env_step_timer", old.get("mean_env_wait_ms", 0)))
+    if policies + environments > 0:
+        share = stages.pop("sampling") / (policies + environments)
+        stages = {
+            "environments and packing": share * environments,
+            "choosing actions": share * policies,
+        } | stages
+    return {stage: seconds for stage, seconds in stages.items() if seconds > 0}
+
+
+def thinned(history: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """So that a checkpoint does not grow with its run."""
+    return history if len(history) <= _MOST_RECORDS else history[::-2][::-1]

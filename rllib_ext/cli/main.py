@@ -1,0 +1,118 @@
+"""Reads the command line. Imports nothing slow until a command runs."""
+
+import argparse
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+
+from rllib_ext import __version__
+from rllib_ext.errors import InputError
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is no positive integer")
+    return int(text)
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="rllib-ext", description="Train RLlib on nested, variable-length observations."
+    )
+    top.add_argument("--version", action="version", version=__version__)
+    commands = top.add_subparsers(dest="command", required=True)
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        made = commands.add_parser(name, help=summary, description=summary)
+        made.add_argument("--verbose", action="store_true", help="show Ray's logs and tracebacks")
+        return made
+
+    def add_set(to: argparse.ArgumentParser) -> None:
+        to.add_argument(
+            "--set",
+            action="extend",
+            nargs="+",
+            default=[],
+            metavar="KEY=VALUE",
+            help="change the experiment, as in lr=3e-4 or stop.training_iteration=5",
+        )
+
+    train = command("train", "Run an experiment through Ray Tune.")
+    train.add_argument("experiment", metavar="NAME_OR_FILE", help="such as rpg_ppo, or a YAML file")
+    train.add_argument("--out", metavar="DIR", help="the run's folder (default: runs/NAME-TIME)")
+    add_set(train)
+    train.add_argument("--resume", action="store_true", help="continue the run in --out")
+    train.add_argument(
+        "--address", help="of a Ray cluster (default: $RAY_ADDRESS, or this machine)"
+    )
+    train.add_argument(
+        "--wait", action="store_true", help="wait for the cluster to grow if it is too small"
+    )
+
+    evaluate = command("evaluate", "Play episodes, and report their returns.")
+    evaluate.add_argument(
+        "source",
+        metavar="RUN_OR_CHECKPOINT",
+        help="or an ONNX file; or an experiment, with --random or --heuristic",
+    )
+    evaluate.add_argument(
+        "--episodes", type=_positive, metavar="N", help="default: 100, or 3 with --video"
+    )
+    evaluate.add_argument("--json", action="store_true", help="print JSON")
+    player = evaluate.add_mutually_exclusive_group()
+    player.add_argument("--random", action="store_true", help="play at random instead")
+    player.add_argument(
+        "--heuristic",
+        nargs="?",
+        const="",
+        metavar="MODULE:FUNCTION",
+        help="play this instead (default: the experiment's baseline)",
+    )
+    player.add_argument(
+        "--deterministic", action="store_true", help="always take the likeliest action"
+    )
+    evaluate.add_argument(
+        "--opponent", metavar="POLICY", help="after self-play: one of the pool, or random"
+    )
+    evaluate.add_argument("--env", help="for an ONNX file: the environment, or an experiment")
+    evaluate.add_argument("--seed", type=int, default=0)
+    evaluate.add_argument("--video", metavar="FILE.gif", help="record the episodes")
+    add_set(evaluate)
+
+    export = command("export", "Write a trained policy as one ONNX file.")
+    export.add_argument("source", metavar="RUN_OR_CHECKPOINT")
+    export.add_argument("path", nargs="?", metavar="FILE", help="default: policy.onnx")
+    export.add_argument("--out", metavar="FILE", help="the same as FILE")
+    export.add_argument("--policy", help="which, if several are trained")
+
+    check = command("check", "Show how an environment is read, and whether it keeps to its space.")
+    check.add_argument("env", metavar="ENV", help="a Gymnasium id, module:Class, or an experiment")
+    check.add_argument("--steps", type=_positive, default=2000, metavar="N", help="of random play")
+    add_set(check)
+    return top
+
+
+def silence_libraries() -> None:
+    warnings.simplefilter("ignore")
+    logging.disable(logging.CRITICAL)
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parser().parse_args(argv)
+    if not arguments.verbose:
+        silence_libraries()
+    sys.path.append(os.getcwd())  # For `module:Class`.
+    try:
+        return int(import_module(f"{__package__}.{arguments.command}").run(arguments))
+    except (InputError, OSError) as error:
+        if arguments.verbose:
+            raise
+        print(f"rllib-ext: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,213 @@
+"""An experiment's `config`, applied through RLlib's own builder methods."""
+
+import dataclasses
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from importlib import import_module
+from pkgutil import resolve_name
+from typing import Any
+
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+from ray.rllib.models import MODEL_DEFAULTS
+from ray.rllib.utils.from_config import NotProvided
+
+from rllib_ext.errors import SettingError, suggestion
+
+ALGORITHMS = ("PPO", "APPO", "IMPALA", "DQN", "SAC")
+_BUILDERS = (
+    "api_stack callbacks checkpointing debugging env_runners environment evaluation experimental "
+    "fault_tolerance framework learners multi_agent offline_data python_environment reporting "
+    "resources rl_module training"
+)
+#: Earlier names, and those of RLlib's config dicts, that mean just the same.
+RENAMED = {
+    "callbacks": "callbacks_class",
+    "create_env_on_driver": "create_env_on_local_worker",
+    "evaluation_num_workers": "evaluation_num_env_runners",
+    "input": "input_",
+    "lambda": "lambda_",
+    "metrics_smoothing_episodes": "metrics_num_episodes_for_smoothing",
+    "min_iter_time_s": "min_time_s_per_iteration",
+    "num_cpus_for_driver": "num_cpus_for_main_process",
+    "num_cpus_per_worker": "num_cpus_per_env_runner",
+    "num_envs_per_worker": "num_envs_per_env_runner",
+    "num_gpus_per_worker": "num_gpus_per_env_runner",
+    "num_rollout_workers": "num_env_runners",
+    "num_sgd_iter": "num_epochs",
+    "num_workers": "num_env_runners",
+    "sgd_minibatch_size": "minibatch_size",
+}
+_STACK_KEYS = ("enable_rl_module_and_learner", "enable_env_runner_and_connector_v2")
+#: Each stack ignores these, which the other honours. By name, what to use instead.
+_OTHER_STACKS = {
+    True: {
+        "num_gpus": "num_gpus_per_learner",
+        "lr_schedule": "lr",
+        "exploration_config": "explore",
+    },
+    False: {
+        "num_gpus_per_learner": "num_gpus",
+        "train_batch_size_per_learner": "train_batch_size",
+        "num_learners": "num_gpus",
+    },
+}
+_MODULE_KEYS = [own.name for own in dataclasses.fields(DefaultModelConfig)]
+
+
+def imported(name: Any, setting: str) -> Any:
+    try:
+        return resolve_name(name)
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        raise SettingError(f"{setting}: cannot load {name!r} as module:name ({error}).") from error
+
+
+@dataclass
+class PatternMapping:
+    """A `policy_mapping_fn` from patterns of agent ids, such as `archer_*`, to policies."""
+
+    patterns: Mapping[Any, str]
+
+    def __call__(self, agent_id: Any, *args: Any, **kwargs: Any) -> str:
+        for pattern, policy_id in self.patterns.items():
+            if fnmatchcase(str(agent_id), str(pattern)):
+                return policy_id
+        raise SettingError(f"No pattern of {list(self.patterns)} matches the agent {agent_id!r}.")
+
+
+def algorithm_config(run: str, given: Mapping[str, Any]) -> Any:
+    """Every fault is named at once, since a file from an older RLlib may have many."""
+    name = run.upper()
+    if name not in ALGORITHMS:
+        raise SettingError(f"run cannot be {run!r}. {suggestion(name, ALGORITHMS)}")
+    config = getattr(import_module(f"ray.rllib.algorithms.{name.lower()}"), f"{name}Config")()
+    settings = _renamed(given)
+    new_stack = _on_new_stack(settings)
+    config.api_stack(new_stack, new_stack)
+    if new_stack and isinstance(settings.get("model"), dict) and "model_config" not in settings:
+        settings["model_config"] = settings.pop("model")
+    parameters, problems = _parameters(config), []
+    for key, value in settings.items():
+        try:
+            if key not in parameters:
+                raise SettingError(f"{name} has no setting {key!r}. {suggestion(key, parameters)}")
+            if value and key in _OTHER_STACKS[new_stack]:
+                raise SettingError(
+                    f"The {'new' if new_stack else 'old'} API stack ignores {key!r}. Use {_OTHER_STACKS[new_stack][key]!r}."
+                )
+            builder, annotation = parameters[key]
+            getattr(config, builder)(**{key: _value(config, key, value, annotation, parameters)})
+        except SettingError as error:
+            problems.append(str(error))
+        except (AssertionError, AttributeError, TypeError, ValueError) as error:
+            problems.append(f"{key} cannot be {value!r}. {error}")
+    if problems:
+        raise SettingError("\n".join(problems))
+    return config
+
+
+def _renamed(given: Mapping[str, Any]) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    flat = (
+        [*given.items(), *given["multiagent"].items()]
+        if isinstance(given.get("multiagent"), dict)
+        else given.items()
+    )
+    for key, value in flat:
+        name = RENAMED.get(key, key)
+        if name in settings:
+            raise SettingError(f"{name!r} is set twice, once under an earlier name.")
+        settings[name] = value
+    settings.pop("multiagent", None)
+    return settings
+
+
+def _on_new_stack(settings: dict[str, Any]) -> bool:
+    """Unless said, it is the new one wherever that can do what the file asks."""
+    said = [settings.pop(key) for key in _STACK_KEYS if key in settings]
+    if not all(isinstance(value, bool) and value == said[0] for value in said):
+        raise SettingError(f"{' and '.join(_STACK_KEYS)} must both be true or both be false.")
+    has_modelv2 = isinstance(settings.get("model"), dict) and settings["model"].get("custom_model")
+    return (
+        bool(said[0]) if said else settings.get("framework", "torch") == "torch" and not has_modelv2
+    )
+
+
+def _parameters(config: Any) -> dict[str, tuple[str, str]]:
+    """By setting, its builder method and its annotation. Deprecated ones are left out."""
+    found: dict[str, tuple[str, str]] = {}
+    for cls in type(config).__mro__:
+        for builder in vars(cls).keys() & _BUILDERS.split():
+            for name, parameter in inspect.signature(vars(cls)[builder]).parameters.items():
+                if parameter.default is NotProvided:
+                    found.setdefault(name, (builder, str(parameter.annotation)))
+    return found
+
+
+def _value(config: Any, key: str, value: Any, annotation: str, known: Mapping[str, Any]) -> Any:
+    if key == "policy_mapping_fn" and isinstance(value, dict):
+        return PatternMapping(value)
+    if key == "policies" and isinstance(value, list):
+        return set(value)
+    if key == "n_step" and isinstance(value, list):
+        return tuple(value)
+    if key == "evaluation_config" and isinstance(value, dict):
+        value = _renamed(value)
+        for name in value.keys() - known.keys():
+            raise SettingError(
+                f"evaluation_config has no setting {name!r}. {suggestion(name, known)}"
+            )
+    if key in ("model", "model_config") and isinstance(value, dict):
+        return _model(key, value)
+    if (
+        isinstance(value, str)
+        and ("Callable" in annotation or "Type[" in annotation)
+        and ":" in value
+    ):
+        return imported(value, key)
+    return _typed(key, value, annotation)
+
+
+def _model(key: str, given: dict[str, Any]) -> dict[str, Any]:
+    defaults = MODEL_DEFAULTS if key == "model" else dataclasses.asdict(DefaultModelConfig())
+    model = {}
+    for name, value in given.items():
+        if name not in defaults:
+            raise SettingError(
+                f"{key} has no setting {name!r} on this API stack. {suggestion(name, defaults)}"
+            )
+        annotation = type(defaults[name]).__name__ if isinstance(defaults[name], int | list) else ""
+        is_import = name == "custom_model" and ":" in str(value)
+        model[name] = (
+            imported(value, name) if is_import else _typed(f"{key}.{name}", value, annotation)
+        )
+    return model
+
+
+def _typed(key: str, value: Any, annotation: str) -> Any:
+    """`value`, if it is of a plain type that `annotation` names, or if that names others too."""
+    words = set(annotation.lower().translate(str.maketrans("[],|'<>.", " " * 8)).split())
+    words -= {"typing", "optional", "union", "class", "none", "nonetype"}
+    if (
+        value is None
+        or not words
+        or not words <= {"bool", "int", "float", "str", "list", "tuple", "dict", "any"}
+    ):
+        return value
+    if type(value) is float and "float" not in words and "int" in words and value.is_integer():
+        return int(value)  # As in 1e6.
+    # Where RLlib says int, it also takes fractions of a GPU or of a second.
+    is_amount = "int" in words and (
+        "gpus" in key or "cpus" in key or key.endswith("_s") or "_time_s" in key
+    )
+    accepted = {
+        bool: {"bool"},
+        int: {"int", "float"},
+        float: {"float", "int"} if is_amount else {"float"},
+        list: {"list", "tuple"},
+    }
+    if not words & accepted.get(type(value), {type(value).__name__}):
+        wanted = " or ".join(sorted(words - {"any"}))
+        raise SettingError(f"{key} cannot be {value!r}. It takes: {wanted}.")
+    return value

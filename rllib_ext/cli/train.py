@@ -1,0 +1,72 @@
+"""`rllib-ext train`"""
+
+import argparse
+import dataclasses
+import json
+import os
+import secrets
+import shlex
+import signal
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from rllib_ext.errors import InputError, SettingError
+
+from .experiment import Experiment, load
+
+RUN_FILE = "run.json"
+
+
+def run(arguments: argparse.Namespace) -> int:
+    experiment, folders = load(arguments.experiment, arguments.set)
+    if arguments.resume and not arguments.out:
+        raise SettingError("--resume needs --out, the folder of the run.")
+    if "://" in (arguments.out or ""):
+        raise SettingError("--out must be a folder, which on a cluster every node mounts.")
+    default = f"runs/{Path(arguments.experiment).stem}-{time.strftime('%Y%m%d-%H%M%S')}"
+    out = Path(arguments.out or default).expanduser().resolve()
+    facts = _facts_of_run(out, experiment, arguments.resume)
+
+    # Only now, as the experiment decides whether Ray loads TensorFlow.
+    from .tuning import Session
+
+    session = Session(experiment, folders, out, facts)
+    with tempfile.TemporaryDirectory() as scratch:
+        address = arguments.address or os.environ.get("RAY_ADDRESS")
+        stopped = session.run(address, Path(scratch), arguments.wait, arguments.verbose)
+    print(f"Report: {out / 'report.html'}")
+    if stopped:
+        print(f"Stopped. Add --out {shlex.quote(str(out))} --resume to continue.")
+        return 128 + signal.SIGINT
+    print(f"Next: rllib-ext evaluate {shlex.quote(str(arguments.out or default))}")
+    return 0
+
+
+def _facts_of_run(out: Path, experiment: Experiment, resume: bool) -> dict[str, Any]:
+    """What `run.json` is to hold."""
+    described = json.loads(json.dumps(dataclasses.asdict(experiment), default=str))
+    if not (out / RUN_FILE).exists():
+        if out.exists() and any(out.iterdir()):
+            raise SettingError(f"{out} is not empty, and holds no run. Choose another --out.")
+        seed = experiment.config.get("seed")
+        return {
+            "experiment": described,
+            "search_seed": seed if isinstance(seed, int) else secrets.randbits(31),
+            "resumes": 0,
+        }
+    if not resume:
+        raise SettingError(
+            f"{out} already holds a run. Add --resume to continue it, or choose another --out."
+        )
+    try:
+        facts = dict(json.loads((out / RUN_FILE).read_bytes()))
+        changed = [key for key, value in described.items() if value != facts["experiment"][key]]
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{out / RUN_FILE} is damaged: {error!r}") from None
+    if changed := [key for key in changed if key not in ("stop", "checkpoints")]:
+        raise SettingError(
+            f"The run in {out} was started with another {' and '.join(changed)}. Only stop and checkpoints may change."
+        )
+    return facts | {"experiment": described, "resumes": facts["resumes"] + 1}

@@ -1,0 +1,84 @@
+"""Replay buffers, V-trace batches and resident rows."""
+
+import numpy as np
+import pytest
+import torch
+
+from rllib_ext import Layout, configure
+from rllib_ext.models import torch_resident
+from rllib_ext.rllib.new_stack.replay import ColumnarReplayBuffer
+from rllib_ext.rllib.old_stack.learning import _prepared
+from tests.rllib.test_training import EVERYTHING, LSTM
+from tests.spaces import member, random_space
+from tests.support import STACKS, Counting, Scripted, config_for, weights_of
+
+
+@pytest.fixture
+def counting(build):
+    return build(
+        configure(config_for("rlmodule", Counting, "DQN", num_envs_per_env_runner=3))
+    ).env_runner
+
+
+@pytest.mark.parametrize("capacity", [10, 1000])
+def test_n_step_transitions_run_across_cuts_and_stop_at_ends(counting, capacity):
+    buffer, layout = ColumnarReplayBuffer(capacity, 0.6, 0), counting.module.network.layout
+    for _ in range(16):
+        buffer.add(counting.sample(num_timesteps=3))
+    assert len(buffer) == min(capacity, 48)
+    batch = buffer.sample(500, n_step=3, gamma=0.5)[0].batches["default_policy"]
+    now, then = (layout.from_rows(batch[key])["obs"].ravel() for key in ("obs", "new_obs"))
+    assert set(now) == {0, 1, 2, 3} and np.array_equal(then, np.minimum(now + 3, 4))
+    assert np.array_equal(batch["n_step"], then - now) and not batch["terminateds"].any()
+    np.testing.assert_allclose(batch["rewards"], 2 - 2 * 0.5 ** batch["n_step"])
+
+
+def test_steps_are_drawn_and_weighted_by_priority(counting):
+    buffer = ColumnarReplayBuffer(1000, 0.5, 0)
+    buffer.add(counting.sample(num_timesteps=300))
+    ring = buffer.rings["default_policy"]
+    ring.prioritize(np.arange(300), np.where(np.arange(300) < 200, 1.0, 16.0))
+    weights = buffer.sample(9000, beta=1.0)[0].batches["default_policy"]["weights"]
+    assert set(weights) == {0.25, 1} and np.mean(weights < 1) == pytest.approx(2 / 3, abs=0.02)
+    buffer.update_priorities(np.zeros(9000))
+    assert ring._sums.sum() < 1
+
+
+def test_vtrace_stops_at_each_trajectorys_end_and_still_bootstraps(build):
+    algo = build(
+        configure(config_for("modelv2", Counting, "IMPALA", rollout_fragment_length=6, gamma=0.5))
+    )
+    policy, batch = algo.get_policy(), algo.env_runner.sample()["default_policy"]
+    prepared = _prepared(batch, policy, policy.model.network.layout)
+    assert prepared["terminateds"].tolist() == [0, 0, 0, 1, 0, 1]
+    np.testing.assert_allclose(
+        prepared["rewards"], 1 + 0.5 * batch["values_bootstrapped"] * prepared["terminateds"]
+    )
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_resident_batch_is_cut_as_its_rows_are(seed):
+    rng = np.random.default_rng(seed)
+    space = random_space(rng)
+    batch = (layout := Layout(space)).pack([member(space, rng) for _ in range(9)])
+    chosen = rng.integers(9, size=5)
+    cut = torch_resident.Resident(layout, batch.to_rows(), torch.device("cpu")).cut(chosen)
+    for tensor, array in zip(cut, batch.take(chosen).arrays, strict=True):
+        np.testing.assert_array_equal(tensor, array)
+
+
+@pytest.mark.parametrize("model", [{}, LSTM], ids=["plain", "lstm"])
+@pytest.mark.parametrize("stack", STACKS)
+def test_learning_from_resident_rows_gives_the_same_weights(build, stack, model, monkeypatch):
+    def trained():
+        algo = build(configure(config_for(stack, Scripted, env_config=EVERYTHING, model=model)))
+        algo.train()
+        return weights_of(algo)
+
+    expected, cuts, cut = trained(), [], torch_resident.Resident.cut
+    monkeypatch.setattr(torch_resident, "RESIDENT_ON", {"cpu"})
+    monkeypatch.setattr(
+        torch_resident.Resident, "cut", lambda self, n: cuts.append(self) or cut(self, n)
+    )
+    np.testing.assert_array_equal(trained(), expected)
+    assert len(cuts) > 3 and len(set(cuts)) == 1

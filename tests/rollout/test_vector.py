@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete, Sequence
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+
+from rllib_ext import Layout, ObservationError, configure
+from rllib_ext.ragged import ActionLayout, Choices
+from rllib_ext.rollout.actors import Decision
+from rllib_ext.rollout.collector import Collector
+from rllib_ext.rollout.groups import EnvSettings
+from rllib_ext.rollout.lanes import ModelLane
+from rllib_ext.rollout.log import Log
+from rllib_ext.rollout.single_agent import GymGroup
+from rllib_ext.rollout.vector import VectorGroup
+from tests.support import STACKS, Counting, Scripted, config_for, mean_return, train_until_changed
+
+SPACE = Dict(units=Sequence(Box(0, 1, (2,))), level=Discrete(4, start=1), grid=Box(0, 1, (3, 2)))
+
+
+class ByLevel:
+    def decide(self, waiting):
+        return Decision([waiting.observations["obs.level"] % 3], {})
+
+
+def collector_of(group, space=SPACE, **options):
+    layout = Layout(space, **options)
+    lane = ModelLane(
+        Choices(layout, ActionLayout(Discrete(3)), ""), ByLevel(), True, False, Log(layout)
+    )
+    return Collector(group, {"default_policy": lane}, seed=0)
+
+
+def out_of_step(index):
+    env = Scripted({"observations": SPACE})
+    env.episodes = 1 + index
+    return env
+
+
+def episodes_of(collector):
+    """By environment, each whole episode's columns, over several cuts."""
+    steps = {}
+    for _ in range(12):
+        fragment = collector.collect_steps(5).fragments["default_policy"]
+        for life, _, first, last, _ in fragment.trajectories:
+            for at in range(first, last):
+                after = [
+                    getattr(fragment, name)[at + 1]
+                    for name in ("rewards", "terminated", "truncated")
+                ]
+                step = (
+                    fragment.rows[at : at + 2].tolist(),
+                    fragment.decisions[0][at],
+                    *after,
+                    fragment.infos[at + 1]["time"],
+                )
+                steps.setdefault(life.episode.env_index, []).append(step)
+    return {index: own[:19] for index, own in steps.items()}
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_every_autoreset_mode_gives_the_steps_of_single_environments(mode):
+    options = {"tables": {"grid": {}}}
+    vector = SyncVectorEnv(
+        [lambda index=index: out_of_step(index) for index in range(3)], autoreset_mode=mode
+    )
+    expected = episodes_of(
+        collector_of(GymGroup(list(map(out_of_step, range(3))), EnvSettings()), **options)
+    )
+    assert episodes_of(collector_of(VectorGroup(vector, EnvSettings()), **options)) == expected
+
+
+def test_a_bad_observation_names_its_copy():
+    makers = [lambda at=at: Counting({"at": at, "fault": "observation"}) for at in (9, 2)]
+    collector = collector_of(
+        VectorGroup(SyncVectorEnv(makers), EnvSettings()), Counting.observation_space
+    )
+    collector.lanes["default_policy"].actor.decide = lambda waiting: Decision(
+        [np.zeros(2, int)], {}
+    )
+    with pytest.raises(ObservationError, match=r"obs\[0\]: nan .*environment 1"):
+        collector.collect_steps(20)
+
+
+@pytest.mark.parametrize(
+    ("stack", "algorithm"), [*((stack, "PPO") for stack in STACKS), ("modelv2", "APPO")]
+)
+def test_the_batched_rpg_trains(build, stack, algorithm):
+    config = config_for(
+        stack,
+        "RPG-v0",
+        algorithm,
+        num_envs_per_env_runner=4,
+        gym_env_vectorize_mode="vector_entry_point",
+    )
+    algo = build(configure(config))
+    train_until_changed(algo)
+    assert any(np.isfinite(mean_return(algo.train())) for _ in range(9))
