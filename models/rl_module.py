@@ -84,7 +84,7 @@ class EntityModuleBase(TorchRLModule):
 
     @property
     def device(self) -> torch.device:
-        return next(self.parameters()).device
+        return torch.device(next(self.parameters()).device)
 
     def _check_model_config(self) -> None:
         known = [*_DEFAULTS, *self.algorithm_settings, OPTIONS_KEY]
@@ -138,7 +138,7 @@ def encode(entities: TorchOps, batch: Batch) -> tuple[Tensor, Run]:
     elif isinstance(observations, Tensor):
         if Columns.STATE_IN in batch:
             leading, observations = observations.shape[:2], observations.flatten(0, 1)
-        observations = layout.pack(observations.numpy(force=True))
+        observations = layout.pack(list(observations.numpy(force=True)))
     elif not isinstance(observations, RaggedBatch):
         observations = layout.pack(observations)
     features, run = (

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 #: Multiplications below which oneDNN's overhead outweighs its speed.
 _LEAST_WORK = 2_000_000
-#: oneDNN compiles for milliseconds on each new shape, so only round batch sizes, which recur, use it.
+#: oneDNN compiles for milliseconds on each new shape, so only round batch sizes, which recur, use
+#: it.
 _ROUND_BATCH = 32
 
 
@@ -30,7 +31,7 @@ def _mkl_is_slow() -> bool:
 
 
 def _is_plain(x: Tensor) -> bool:
-    tracing = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    tracing = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined]
     return x.is_cpu and x.dtype is torch.float32 and not tracing and _mkl_is_slow()
 
 

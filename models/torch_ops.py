@@ -110,11 +110,12 @@ class TorchOps(nn.Module):
 
     def segments(self, lengths: Tensor, rows: int | None) -> Segments:
         if lengths.is_cpu:  # numpy is several times quicker at this integer work.
-            counts = lengths.numpy()
+            counts: Any = lengths.numpy()
             starts = counts.cumsum() - counts
-            owner = np.arange(len(counts)).repeat(counts)
+            owner: Any = np.arange(len(counts)).repeat(counts)
             position = np.arange(len(owner)) - starts[owner]
-            return Segments(lengths, *map(torch.from_numpy, (starts, owner, position)))
+            starts, owner, position = map(torch.from_numpy, (starts, owner, position))
+            return Segments(lengths, starts, owner, position)
         firsts = lengths.cumsum(0) - lengths
         owners = torch.repeat_interleave(lengths, output_size=rows)
         return Segments(lengths, firsts, owners, self.arange(len(owners)) - firsts[owners])

@@ -14,7 +14,7 @@ class Resident:
     def __init__(self, layout: Layout, rows: np.ndarray, device: torch.device) -> None:
         batch, self.device = layout.from_rows(rows), device
         self.columns = batch.columns
-        self.tensors = [torch.from_numpy(array).to(device) for array in batch.arrays]
+        self.tensors = [torch.from_numpy(_indexable(array)).to(device) for array in batch.arrays]
         bounds = batch.bounds()
         #: By list, its rows in each observation. The host's copy gives sizes without waiting.
         self.counts = {path: np.diff(edges) for path, edges in bounds.items() if path is not None}
@@ -34,6 +34,12 @@ class Resident:
             items[path] = shifts + torch.arange(total, device=self.device)
         pairs = zip(self.columns, self.tensors, strict=True)
         return [tensor.index_select(0, items[column.within]) for column, tensor in pairs]
+
+
+def _indexable(array: np.ndarray) -> np.ndarray:
+    """torch cannot select from unsigned integers of more than a byte."""
+    is_wide = array.dtype.kind == "u" and array.itemsize > 1
+    return array.astype(np.float64 if array.itemsize == 8 else np.int64) if is_wide else array
 
 
 def keeps_resident(device: torch.device) -> bool:

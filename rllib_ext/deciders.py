@@ -24,7 +24,10 @@ class Decider(ABC):
             self._requests[agent_id] = self._request(agent_id, observation, action_mask)
 
     def decide_batch(self) -> None:
-        """Decide for all who asked. A bad request is dropped, and raised once the rest are served."""
+        """Decide for all who asked.
+
+        A bad request is dropped, and raised once the rest are served.
+        """
         if self._requests:
             faults = self._decide(self._requests)
             self._requests = {}
@@ -40,7 +43,10 @@ class Decider(ABC):
         done: Collection[Any] = (),
         action_masks: Mapping[Any, Any] | None = None,
     ) -> dict[Any, Any]:
-        """All three steps at once. `done` holds the agents that are, or maps each to whether it is."""
+        """All three steps at once.
+
+        `done` holds the agents that are, or maps each to whether it is.
+        """
         ended = {a for a in done if not isinstance(done, Mapping) or done[a]}
         for agent_id in ended:
             self.put_observations(agent_id, None, done=True)

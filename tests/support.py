@@ -113,7 +113,10 @@ class Scripted(gym.Env):
 
 
 class Counting(gym.Env):
-    """Refills one array and one dict. `config["at"]` is the step at which `config["fault"]` comes."""
+    """Refills one array and one dict.
+
+    `config["at"]` is the step at which `config["fault"]` comes.
+    """
 
     observation_space = Box(0, 100, (1,))
     action_space = Discrete(2)

@@ -15,7 +15,10 @@ from .vector import Functional, JaxVectorEnv, array_space
 
 
 def make(name: str, config: Mapping[str, Any], num_envs: int) -> JaxVectorEnv:
-    """From `jumanji:ID` or `gymnax:ID`. `config` may hold `device` and `view` beside the suite's own."""
+    """From `jumanji:ID` or `gymnax:ID`.
+
+    `config` may hold `device` and `view` beside the suite's own.
+    """
     suite_name, _, env_id = name.partition(":")
     settings = dict(config)
     device, view = settings.pop("device", "cpu"), settings.pop("view", None)
@@ -76,8 +79,10 @@ def from_gymnax(env: Any, params: Any = None) -> Functional:
         observation, state, reward, terminated, _ = env.step_env(key, state, action, params)
         return state, observation, reward, terminated, env.is_truncated(state, params)
 
-    spaces_of_env = map(_gymnax_space, (env.observation_space(params), env.action_space(params)))
-    return Functional(*spaces_of_env, lambda key: env.reset_env(key, params)[::-1], step)  # type: ignore[arg-type,misc]
+    observations, actions = map(
+        _gymnax_space, (env.observation_space(params), env.action_space(params))
+    )
+    return Functional(observations, actions, lambda key: env.reset_env(key, params)[::-1], step)
 
 
 def _gymnax_space(space: Any) -> Space[Any]:
@@ -113,9 +118,13 @@ def from_jumanji(env: Any) -> Functional:
     def step(state: Any, action: Any, key: Any) -> tuple[Any, ...]:
         state, timestep = env.step(state, action)
         last, goes_on = timestep.last(), timestep.discount > 0
+        observation = _as_dicts(spec, timestep.observation)
+        if isinstance(observation, dict) and "action_mask" in observation:
+            # With no legal move, as for a snake that is boxed in, any move ends the episode.
+            observation["action_mask"] |= ~last & ~observation["action_mask"].any()
         return (
             state,
-            _as_dicts(spec, timestep.observation),
+            observation,
             timestep.reward,
             last & ~goes_on,
             last & goes_on,

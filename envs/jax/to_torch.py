@@ -27,7 +27,7 @@ def _convert(value: Any, function: Callable[[Any], Any]) -> Any:
     parts, structure = jax.tree.flatten(value, is_leaf=lambda part: part is not value)
     if len(parts) == 1 and parts[0] is value:
         return value
-    return structure.unflatten([_convert(part, function) for part in parts])
+    return jax.tree.unflatten(structure, [_convert(part, function) for part in parts])
 
 
 def jax_to_torch(value: Any, device: Any = None) -> Any:

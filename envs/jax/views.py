@@ -6,7 +6,10 @@ import jax.numpy as jnp
 
 
 def tsp(observation: dict[str, Any]) -> dict[str, Any]:
-    """Each city as seen from the salesman and from home. Before the first step, both are the centre."""
+    """Each city as seen from the salesman and from home.
+
+    Before the first step, both are the centre.
+    """
     cities, has_begun = observation["coordinates"], observation["position"] >= 0
     ends = (observation["position"], observation["trajectory"][0])
     offsets = [4 * (cities - jnp.where(has_begun, cities[end], 0.5)) for end in ends]

@@ -42,7 +42,7 @@ class ComparableRepeated(Repeated):
 
 
 def observation_space() -> Any:
-    player = {
+    player: dict[str, Any] = {
         "items": ComparableRepeated(Discrete(len(Item)), MAX_ITEMS),
         "location": Box(-100, 100, (2,)),
         "status": Box(-1, 1, (len(Status),)),

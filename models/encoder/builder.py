@@ -79,9 +79,14 @@ class Builder:
     def _list(self, node: ListNode, path: Path, weights: Weights) -> list[Field]:
         row, row_path, options = node.row_node, (*path, ROWS), self.options
         plain = not isinstance(node, Characters | Table) and row_path not in self._factories
-        if plain and ROWS in path and isinstance(row, Categories) and not row.shape:
-            if row.counts <= Bag.MAX_KINDS:
-                return [Bag(weights, path, int(row.counts), options.position)]
+        is_inner = plain and ROWS in path
+        if (
+            is_inner
+            and isinstance(row, Categories)
+            and not row.shape
+            and row.counts <= Bag.MAX_KINDS
+        ):
+            return [Bag(weights, path, int(row.counts), options.position)]
         fields = self.fields(row, row_path)
         if isinstance(node, Characters):
             fields = [Trigrams(path, fields[0])]

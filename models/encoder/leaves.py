@@ -109,7 +109,7 @@ def image_shape(leaf: Numbers) -> tuple[int, int, int, bool] | None:
         return shape[0], shape[1], 1, False
     if len(shape) != 3:
         return None
-    channels_first = shape[0] < min(shape[1:]) and shape[1] == shape[2] or 4 >= shape[0] < shape[2]
+    channels_first = shape[0] < shape[1] == shape[2] or 4 >= shape[0] < shape[2]
     height, width, channels = (*shape[1:], shape[0]) if channels_first else shape
     return (height, width, channels, channels_first) if min(height, width) >= 5 else None
 

@@ -47,7 +47,7 @@ class Ones:
 
 
 class Place:
-    """Where a row stands: a code for each leading place, and a number that rises to 1 at the end."""
+    """Where a row stands: a code for each leading place, and a number rising to 1 at the end."""
 
     width = NAMED_PLACES + 1
 

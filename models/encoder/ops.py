@@ -80,7 +80,10 @@ class Ops(Protocol):
         """(rows, m) to (count, m). `owner` need not be sorted."""
 
     def pool(self, x: Tensor, segments: Segments) -> tuple[Tensor, Tensor]:
-        """Each list's maximum and sum, for x >= 0. An empty list gives 0. Ties share the gradient."""
+        """Each list's maximum and sum, for x >= 0.
+
+        An empty list gives 0. Ties share the gradient.
+        """
 
     def attend(self, qkv: Tensor, segments: Segments, heads: int, width: int) -> Tensor:
         """(rows, 3 * width) to (rows, width): scaled dot-product attention within each list."""

@@ -122,4 +122,5 @@ def q_values(ops: OnnxOps, module: Any, hidden: Value, score: Callable[[Value], 
         return ops.reshape(ops.linear(chances, ops.lift(atoms, "float32")), (-1, choices))
     if not module.uses_dueling:
         return advantages
-    return advantages - ops.row_sum(advantages) / choices + torch_layers(ops, module.vf.net, hidden)
+    centred: Value = advantages - ops.row_sum(advantages) / choices
+    return centred + torch_layers(ops, module.vf.net, hidden)

@@ -43,7 +43,8 @@ def line_chart(
     for (name, line), colour in zip(lines.items(), cycle(_COLOURS)):
         path = "M" + "L".join(f"{x_at(x)} {y_at(y)}" for x, y in [*line, line[-1]])
         parts.append(
-            f'<path d="{path}" fill="none" stroke="{colour}" stroke-width="2" stroke-linecap="round"/>'
+            f'<path d="{path}" fill="none" stroke="{colour}" stroke-width="2" '
+            'stroke-linecap="round"/>'
         )
         legend.append(f'<span><b style="color:{colour}">&#9473;&#9473;</b> {escape(name)}</span>')
     for (name, level), (dashes, sign) in zip(
@@ -51,7 +52,10 @@ def line_chart(
     ):
         parts.append(across(level, f'stroke="currentColor" stroke-dasharray="{dashes}"'))
         legend.append(f"<span><b>{sign}</b> {escape(name)} ({level:.2f})</span>")
-    svg = f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="Return by steps">{"".join(parts)}</svg>'
+    svg = (
+        f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="Return by '
+        f'steps">{"".join(parts)}</svg>'
+    )
     return f'{svg}<div class="legend">{"".join(legend)}</div>'
 
 

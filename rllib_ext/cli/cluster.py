@@ -55,7 +55,10 @@ def connect(
 
 
 def _gather_code(folders: Sequence[str], target: Path) -> bool:
-    """Copy the folders' Python files, and the packages in them that are in use. Nothing else leaves."""
+    """Copy the folders' Python files, and the packages in them that are in use.
+
+    Nothing else leaves.
+    """
     used = {name.partition(".")[0] for name in sys.modules} - {"rllib_ext"}
     for folder in map(Path, reversed(folders)):
         for path in folder.iterdir():
@@ -88,8 +91,10 @@ def require_room(needs: Sequence[Resources]) -> None:
                 for parts in (needs, nodes)
             )
             raise SettingError(
-                f"A trial needs {wanted}, but Ray has {there} on {len(nodes)} node(s), which leaves "
-                f"no room for {dict(bundle)}. Lower num_env_runners, num_learners or the GPUs asked "
+                f"A trial needs {wanted}, but Ray has {there} on {len(nodes)} node(s), which "
+                "leaves "
+                f"no room for {dict(bundle)}. "
+                "Lower num_env_runners, num_learners or the GPUs asked "
                 "for, or pass --wait if the cluster scales up."
             )
         node = min(fitting, key=lambda node: node.get("GPU", 0))

@@ -37,7 +37,8 @@ def _lineup(arguments: argparse.Namespace) -> Any:
     elif not Path(source).is_dir():
         if not arguments.random and arguments.heuristic is None:
             raise SettingError(
-                f"{source} is no run, checkpoint or ONNX file. For an experiment, add --random or --heuristic."
+                f"{source} is no run, checkpoint or ONNX file. "
+                "For an experiment, add --random or --heuristic."
             )
         experiment = experiment_for(source, arguments.set)
 
@@ -94,12 +95,14 @@ def _change_env(config: Any, changes: list[str]) -> None:
 
 def _text(figures: dict[str, Any]) -> str:
     lines = [
-        f"episode_return_mean {figures['episode_return_mean']:.3f} +- {figures['episode_return_stderr']:.3f} over {figures['episodes']} episodes",
+        f"episode_return_mean {figures['episode_return_mean']:.3f} +- "
+        f"{figures['episode_return_stderr']:.3f} over {figures['episodes']} episodes",
         f"std {figures['episode_return_std']:.3f}, min {figures['episode_return_min']:.3f}, "
         f"max {figures['episode_return_max']:.3f}, mean length {figures['episode_len_mean']:.1f}",
     ]
     for name, own in figures.get("policies", {}).items():
         lines.append(
-            f"{name}: return {own['return_mean']:.3f}, wins {own['win_rate']:.1%}, loses {own['loss_rate']:.1%} of {own['episodes']}"
+            f"{name}: return {own['return_mean']:.3f}, wins {own['win_rate']:.1%}, loses "
+            f"{own['loss_rate']:.1%} of {own['episodes']}"
         )
     return "\n".join(lines)

@@ -29,7 +29,8 @@ class Experiment:
     checkpoints: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        # Without TensorFlow, which RLlib loads if it is installed, each process starts seconds sooner.
+        # Without TensorFlow, which RLlib loads if it is installed, each process starts seconds
+        # sooner.
         if self.config.get("framework", "torch") == "torch":
             os.environ.setdefault("RLLIB_TEST_NO_TF_IMPORT", "1")
 
@@ -61,7 +62,8 @@ def load(name_or_file: str, changes: Iterable[str] = ()) -> tuple[Experiment, li
         text = bundled()[name_or_file.removesuffix(".yaml")].read_bytes()
     else:
         raise SettingError(
-            f"{name_or_file} is no file, and no bundled experiment. {suggestion(path.stem, bundled())}"
+            f"{name_or_file} is no file, and no bundled experiment. "
+            f"{suggestion(path.stem, bundled())}"
         )
     sys.path += [folder for folder in folders if folder not in sys.path]
     return from_data(_unwrapped(parse(text, name_or_file), name_or_file), changes), folders

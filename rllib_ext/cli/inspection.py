@@ -110,7 +110,10 @@ def _describe(network: EntityNetwork, tally: _Tally) -> Iterator[str]:
     yield f"The encoder has {weights:,} weights, and gives the backbone {network.width} features."
     if tally.count:
         packed, padded = tally.bytes / tally.count, 4 * _padded_size(network.layout.root, (), tally)
-        yield f"An observation takes {packed:,.0f} bytes. Padded as RLlib does it, it would take {padded:,}."
+        yield (
+            f"An observation takes {packed:,.0f} bytes. "
+            f"Padded as RLlib does it, it would take {padded:,}."
+        )
 
 
 def _space(node: Node) -> str:
@@ -126,7 +129,7 @@ def _limit(node: Node) -> int | None:
 def _seen(path: Path, tally: _Tally) -> str:
     if tally.strays.get(path):
         return f"{tally.strays[path]:,} values out of bounds, which are used as they are"
-    lengths = np.concatenate(tally.lengths.get(path) or [[]])
+    lengths = np.concatenate(tally.lengths.get(path) or [np.zeros(0)])
     return (
         f"{lengths.min():.0f} to {lengths.max():.0f} rows, mean {lengths.mean():.1f}"
         if len(lengths)

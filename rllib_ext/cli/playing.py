@@ -23,6 +23,10 @@ from rllib_ext.rollout.records import AgentID, Episode, PolicyID
 _MOST_COPIES = 32
 
 
+class _EpisodeView(MultiAgentEpisode):
+    """Has room for the attributes of the old API stack's episodes too."""
+
+
 class Mapper(Observer):
     """Calls a config's `policy_mapping_fn` as its stack would."""
 
@@ -31,7 +35,7 @@ class Mapper(Observer):
 
     def new_view(self) -> Any:
         number = int(self.rng.integers(2**60))
-        view = MultiAgentEpisode(f"{number:x}")
+        view = _EpisodeView(f"{number:x}")
         view.episode_id, view.user_data, view.policies = number, {}, {}
         return view
 
@@ -42,7 +46,8 @@ class Mapper(Observer):
         return str(view.policies[agent_id])
 
     def policy_for(self, episode: Episode, agent_id: AgentID) -> PolicyID:
-        episode.view = episode.view or self.new_view()
+        if episode.view is None:
+            episode.view = self.new_view()
         return self.map(agent_id, episode.view)
 
 

@@ -59,14 +59,17 @@ def write(run: Path, trials: Trials, with_baselines: bool) -> None:
         allow_unicode=True,
     )
     parts += ["<h2>The best trial's experiment</h2>", f"<pre>{escape(settings)}</pre>"]
-    head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{escape(title)}</title><style>{_STYLE}</style>'
+    head = (
+        '<meta charset="utf-8"><meta name="viewport" '
+        f'content="width=device-width"><title>{escape(title)}</title><style>{_STYLE}</style>'
+    )
     (run / "report.html").write_text(
         f'<!doctype html>\n<html lang="en">{head}\n' + "\n".join(parts) + "</html>\n", "utf-8"
     )
 
 
 def _baselines(checkpoint: Path, heuristic: str) -> dict[str, dict[str, float]]:
-    """By who stands in for the learners, the return of all agents, under "", and of each learner."""
+    """By stand-in for the learners, the return of all agents, under "", and of each learner."""
     trained = Trained(checkpoint)
     stand_ins = {"random play": RANDOM} | (
         {"heuristic": as_script(script(heuristic, "baseline"))} if heuristic else {}
@@ -146,7 +149,8 @@ def _time_table(history: Sequence[Mapping[str, Any]]) -> str:
     total = sum(stages.values()) or 1
     rows = (
         f"<tr><td>{stage}</td><td>{seconds * 1000:,.1f} ms</td><td>{seconds / total:.0%}</td>"
-        f'<td style="width:45%"><div class="bar" style="width:{seconds / total:.1%}"></div></td></tr>'
+        '<td style="width:45%"><div class="bar" '
+        f'style="width:{seconds / total:.1%}"></div></td></tr>'
         for stage, seconds in stages.items()
     )
     return f"<p>In the best trial's median training step.</p><table>{''.join(rows)}</table>"

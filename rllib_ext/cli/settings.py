@@ -94,7 +94,8 @@ def algorithm_config(run: str, given: Mapping[str, Any]) -> Any:
                 raise SettingError(f"{name} has no setting {key!r}. {suggestion(key, parameters)}")
             if value and key in _OTHER_STACKS[new_stack]:
                 raise SettingError(
-                    f"The {'new' if new_stack else 'old'} API stack ignores {key!r}. Use {_OTHER_STACKS[new_stack][key]!r}."
+                    f"The {'new' if new_stack else 'old'} API stack ignores {key!r}. "
+                    f"Use {_OTHER_STACKS[new_stack][key]!r}."
                 )
             builder, annotation = parameters[key]
             getattr(config, builder)(**{key: _value(config, key, value, annotation, parameters)})

@@ -67,6 +67,7 @@ def _facts_of_run(out: Path, experiment: Experiment, resume: bool) -> dict[str, 
         raise InputError(f"{out / RUN_FILE} is damaged: {error!r}") from None
     if changed := [key for key in changed if key not in ("stop", "checkpoints")]:
         raise SettingError(
-            f"The run in {out} was started with another {' and '.join(changed)}. Only stop and checkpoints may change."
+            f"The run in {out} was started with another {' and '.join(changed)}. "
+            "Only stop and checkpoints may change."
         )
     return facts | {"experiment": described, "resumes": facts["resumes"] + 1}

@@ -67,7 +67,8 @@ class Progress(tune.Callback):
             ]
         name = f"trial {trial_number(trial.trial_id)}  " if self.name_trials else ""
         self.print(
-            f"{name}iteration {record['iteration']:<5d}{record['seconds']:6.0f} s{record['steps']:>12,} steps"
+            f"{name}iteration {record['iteration']:<5d}{record['seconds']:6.0f} "
+            f"s{record['steps']:>12,} steps"
             f"{rate:>9,.0f} steps/s   {'  '.join(scores)}",
         )
 
@@ -189,6 +190,12 @@ def _explained(result: Any, failed: int, trials: int) -> str:
     if isinstance(error, InputError):
         return f"{count}{error}"
     if isinstance(error, OSError) and error.errno:
-        return f"{count}Cannot write a checkpoint or a result: {error}. The earlier checkpoints are kept."
+        return (
+            f"{count}Cannot write a checkpoint or a result: {error}. "
+            "The earlier checkpoints are kept."
+        )
     summary = (str(error).strip().splitlines() or [""])[-1]
-    return f"{count}{type(error).__name__}: {summary}\nThe traceback is in {Path(result.path) / 'error.txt'}."
+    return (
+        f"{count}{type(error).__name__}: {summary}\nThe traceback is in "
+        f"{Path(result.path) / 'error.txt'}."
+    )

@@ -22,7 +22,7 @@ class _Camera(Mapper):
         self.frames: list[Image.Image] = []
         self.episodes_left = 0
 
-    def started(self, *args: Any) -> None:
+    def started(self, *args: Any, **kwargs: Any) -> None:
         if self.episodes_left and len(self.frames) < MAX_FRAMES:
             try:
                 picture = self.env.render()

@@ -90,7 +90,8 @@ class ExportedPolicy(Model):
             )
             if not is_open.all():
                 raise ObservationError(
-                    f"action_mask: allows no entity that is present ({source(is_open.argmin())})"
+                    "action_mask: allows no entity that is present "
+                    f"({source(int(is_open.argmin()))})"
                 )
         return columns, masks
 

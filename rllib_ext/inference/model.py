@@ -40,7 +40,10 @@ class Model(ABC):
 
     @abstractmethod
     def gather(self, agent_ids: Sequence[Hashable], requests: Sequence[Any]) -> Inputs:
-        """Observations and masks for a `Batch`. Raises `ObservationError` for what is left to check."""
+        """Observations and masks for a `Batch`.
+
+        Raises `ObservationError` for what is left to check.
+        """
 
     @abstractmethod
     def actions(self, batch: Batch) -> list[Any]:

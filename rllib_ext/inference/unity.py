@@ -18,7 +18,7 @@ CONTINUOUS, DISCRETE = "continuous", "discrete"
 
 
 class UnityModel(Model):
-    """`branches` are the sizes of the discrete branches, which a file of version 2 does not hold."""
+    """`branches` are the sizes of the discrete branches, which a file of version 2 lacks."""
 
     def __init__(self, session: Any, deterministic: bool, branches: Sequence[int] | None) -> None:
         super().__init__(session)
@@ -100,7 +100,8 @@ class UnityModel(Model):
         name = f"{kind}_actions" if f"{kind}_actions" in trial else "action"
         if name not in trial or trial[name].size != width:
             raise FormatError(
-                f"The ML-Agents model is inconsistent: its output {name} should hold {width} values "
+                f"The ML-Agents model is inconsistent: its output {name} should hold {width} "
+                "values "
                 f"for each agent, for all its branches, but holds {np.size(trial.get(name, ()))}."
             )
         samples_itself = self.version == 3 if kind == DISCRETE else "epsilon" not in self.shapes

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -67,7 +68,7 @@ class RaggedBatch:
         for index, (column, array) in enumerate(zip(self.columns, self.arrays, strict=True)):
             items = bounds[column.within]
             data, cuts = array.tobytes(), (items * item_bytes(column)).tolist()
-            rows[:, index] = [data[start:end] for start, end in zip(cuts, cuts[1:], strict=False)]
+            rows[:, index] = [data[start:end] for start, end in pairwise(cuts)]
         return rows
 
     @staticmethod

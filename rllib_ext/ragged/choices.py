@@ -32,7 +32,7 @@ class MaskSlice:
 
 @dataclass(frozen=True)
 class Limits:
-    """What narrows one part of the action: masks that together cover it, and a list to pick from."""
+    """What narrows one part of the action: masks that cover it, and a list to pick from."""
 
     part: ActionPart
     masks: tuple[MaskSlice, ...]
@@ -133,7 +133,7 @@ def _match(
         return
     if isinstance(mask, Record) and discrete:
         sizes = {key: getattr(field, "size", None) for key, field in mask.children().items()}
-        if np.array_equal(list(sizes.values()), np.asarray(discrete[0].counts)):
+        if list(sizes.values()) == np.asarray(discrete[0].counts).tolist():
             out[discrete[0].path] = [MaskSlice((*path, k), 0, n or 0) for k, n in sizes.items()]
             return
     wanted = ", ".join(f"{part.width} for {part.name}" for part in discrete) or "none"

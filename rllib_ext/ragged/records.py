@@ -12,7 +12,7 @@ import numpy as np
 from .node import LENGTH_DTYPE, BadValue, Node, brief, is_list
 from .paths import Key
 
-_PLAIN_TYPES = {"dict": {dict, OrderedDict}, "tuple": {tuple, list}}
+_PLAIN_TYPES: dict[str, set[type]] = {"dict": {dict, OrderedDict}, "tuple": {tuple, list}}
 
 
 @dataclass(frozen=True, eq=False)

@@ -62,10 +62,13 @@ class Table(ListNode, kind="table"):
         yield from self.row_node.columns((*path, ROWS), path)
 
     def pack(self, values: Sequence[Any], out: list[np.ndarray]) -> None:
-        self._pack([list(map(itemgetter(key), values)) for key in self.keys] or [values], out)
+        self._pack(self._sources(values), out)
+
+    def _sources(self, values: Sequence[Any]) -> list[Sequence[Any]]:
+        return [list(map(itemgetter(key), values)) for key in self.keys] if self.keys else [values]
 
     def pack_stacks(self, stacks: Sequence[Any], out: list[np.ndarray]) -> np.ndarray:
-        sources = [list(map(itemgetter(key), stacks)) for key in self.keys] or [stacks]
+        sources = self._sources(stacks)
         lengths, *others = map(list_lengths, sources)
         for other in others:
             if (other != lengths).any():

@@ -64,7 +64,7 @@ def newest_by_trial(run: Path) -> dict[int, tuple[Path, dict[str, Any]]]:
 
 
 def find_checkpoint(source: str | os.PathLike[str]) -> tuple[Path, dict[str, Any]]:
-    """`source` itself, or the newest whole checkpoint of its best trial; and its manifest, if any."""
+    """`source` itself, or its best trial's newest whole checkpoint; and its manifest, if any."""
     path = Path(source).expanduser().resolve()
     if (path / MANIFEST).exists():
         return path, read_manifest(path)

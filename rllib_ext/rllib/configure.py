@@ -34,10 +34,11 @@ _STACK_CALL = (
 
 
 def configure(config: Any, *, heuristics: Mapping[str, Any] | None = None, **options: Any) -> Any:
-    """A copy of `config` with the entity model and the fast sampler for its API stack and framework.
+    """A copy of `config` with the entity model and the fast sampler for its stack and framework.
 
     `heuristics` maps policy ids to functions, classes, `HeuristicPolicy`s, paths of exported
-    policies, or "random". `options` are the entity model's. A model of the user's own is kept, on RLlib's sampler.
+    policies, or "random". `options` are the entity model's. A model of the user's own is kept,
+    on RLlib's sampler.
     """
     if not isinstance(config, AlgorithmConfig):
         raise SettingError(f"configure takes an AlgorithmConfig, not a {type(config).__name__}.")
@@ -107,7 +108,7 @@ def _has_own_model(config: Any) -> bool:
 
 
 def _configure_old_stack(config: Any, options: dict[str, Any]) -> None:
-    default = models.TorchEntityModel if config.framework_str == "torch" else models.TFEntityModel
+    default = _entity_class("torch_entity" if config.framework_str == "torch" else "tf_entity")
     for model in _model_configs(config):
         model["custom_model"] = _entity_class(model.get("custom_model")) or default
         model["custom_model_config"] = stamp({**model.get("custom_model_config", {}), **options})
@@ -134,7 +135,7 @@ def _has_own_module(config: Any) -> bool:
     )
 
 
-def _module_class(config: Any) -> type:
+def _module_class(config: Any) -> Any:
     if isinstance(config, SACConfig):
         return EntitySACModule
     return EntityDQNModule if isinstance(config, DQNConfig) else EntityRLModule

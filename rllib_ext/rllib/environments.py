@@ -10,7 +10,7 @@ from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 from ray.tune.registry import ENV_CREATOR, _global_registry
 
-from rllib_ext import envs as bundled
+import rllib_ext.envs as bundled
 from rllib_ext.errors import SettingError, SpaceError, suggestion
 from rllib_ext.rollout.groups import EnvGroup, EnvSettings
 from rllib_ext.rollout.multi_agent import MultiAgentGroup

@@ -75,9 +75,8 @@ def _compare(exported: ExportedPolicy, trained: Trained, policy: Any) -> None:
             waiting.fresh,
         )
         if exported.distribution == "greedy":
-            live = _q_values(
-                actor, waiting.observations, actor.states.read(waiting.slots, waiting.fresh)
-            )  # type: ignore[attr-defined]
+            states = actor.states.read(waiting.slots, waiting.fresh)  # type: ignore[attr-defined]
+            live = _q_values(actor, waiting.observations, states)
             actor.decide(waiting)
         else:
             live = actor.decide(waiting).extras[Columns.ACTION_DIST_INPUTS]
@@ -85,7 +84,8 @@ def _compare(exported: ExportedPolicy, trained: Trained, policy: Any) -> None:
         if not np.allclose(seen["logits"], live, rtol=1e-3, atol=1e-3 * scale):
             raise FormatError(
                 "The exported graph does not compute what the model does, so nothing was written. "
-                "A subclass that changes the forward pass cannot be exported, nor can weights that are not finite."
+                "A subclass that changes the forward pass cannot be exported, nor can weights "
+                "that are not finite."
             )
 
 

@@ -181,7 +181,8 @@ class ScriptedPolicy(Policy):
     ) -> Any:
         if not isinstance(self.heuristic, HeuristicPolicy) or episodes is None:
             raise SettingError(
-                "Outside a sampler, call the heuristic itself. On RLlib's own, it must be a function or a class."
+                "Outside a sampler, call the heuristic itself. "
+                "On RLlib's own, it must be a function or a class."
             )
         agents, observations = [], []
         for episode, index in zip(episodes, input_dict[SampleBatch.AGENT_INDEX], strict=True):

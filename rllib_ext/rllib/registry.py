@@ -6,7 +6,8 @@ from importlib.util import find_spec
 from ray.rllib.models import ModelCatalog
 from ray.tune.registry import register_env
 
-from rllib_ext import envs, models
+from rllib_ext import models
+from rllib_ext.envs import BUNDLED
 
 from .environments import make_env
 
@@ -19,9 +20,9 @@ MODELS = {
 
 
 def register() -> None:
-    """Register the ModelV2 classes, the `tf_` ones if TensorFlow is installed, and the environments."""
+    """Register the ModelV2 classes, the `tf_` ones if TensorFlow is there, and environments."""
     for name, class_name in MODELS.items():
         if not name.startswith("tf_") or find_spec("tensorflow"):
             ModelCatalog.register_custom_model(name, getattr(models, class_name))
-    for name in envs.BUNDLED:
+    for name in BUNDLED:
         register_env(name, partial(make_env, name))

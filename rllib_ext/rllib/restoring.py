@@ -4,7 +4,7 @@ from typing import Any
 
 
 def restore_keeping_settings(algo: Any, checkpoint: str) -> None:
-    """RLlib would also bring back the checkpoint's learning rate, and on the old stack its config."""
+    """RLlib would also restore the checkpoint's learning rate, and on the old stack its config."""
     if algo.config.enable_rl_module_and_learner:
         rates = next(iter(algo.learner_group.foreach_learner(_learning_rates))).get()
         algo.load_checkpoint(checkpoint)

@@ -36,7 +36,7 @@ class Matchmaker:
 
 @dataclass
 class League:
-    """Snapshots are ordinary untrained policies, which checkpoints hold; `standings` is the rest."""
+    """Snapshots are untrained policies, which checkpoints hold; `standings` is the rest."""
 
     sides: list[str]
     heuristics: list[str]

@@ -53,7 +53,8 @@ class Collector:
         self.heartbeat: Callable[[], None] | None = None
         #: For the latest episodes of several policies, what an agent of each earned on average.
         self.matches: deque[dict[PolicyID, float]] = deque(maxlen=10_000)
-        #: Seconds under "policies" and "environments", which includes packing; and the "rounds" of both.
+        #: Seconds under "policies" and "environments", which includes packing; and the "rounds" of
+        #: both.
         self.totals: dict[str, float] = defaultdict(float)
 
     def keep_steps(self, lane: ModelLane, keep: bool, lookback: int = 0) -> None:
@@ -88,7 +89,10 @@ class Collector:
         return self._hand_over(ended)
 
     def collect_episodes(self, count: int) -> Rollout:
-        """The first `count` episodes to begin after a reset. The first to end would be the short."""
+        """The first `count` episodes to begin after a reset.
+
+        The first to end would be the short.
+        """
         self.needs_reset = True
         self._start()
         ended: list[Episode] = []

@@ -92,7 +92,7 @@ class EnvGroup(ABC):
     def step(self, orders: Mapping[PolicyID, Orders]) -> tuple[list[Arrivals], int]:
         """Step and, where an episode ends, reset. Also returns the number of steps made."""
 
-    def update_episodes(self) -> None:
+    def update_episodes(self) -> None:  # noqa: B027 (most groups are always up to date)
         """Bring the lengths and rewards of the current episodes up to date."""
 
     def close(self) -> None:
@@ -148,7 +148,7 @@ class EnvGroup(ABC):
         with suppress(TypeError, ValueError):
             rewards = np.array(values, np.float64).reshape(len(lives))
             if np.isfinite(rewards).all():
-                return self._clipped(rewards)
+                return np.asarray(self._clipped(rewards))
         rewards = np.zeros(len(lives))
         for index, (value, life) in enumerate(zip(values, lives, strict=True)):
             rewards[index] = self._reward(value, life)

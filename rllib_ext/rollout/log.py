@@ -2,6 +2,7 @@
 
 from collections.abc import Container
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,7 +78,7 @@ class Log:
         self._decisions.append((self._newest[slots], columns))
 
     def cut(self, episodes: Container[Episode] | None = None) -> Fragment | None:
-        """Hand over the new steps of `episodes`, by default of all, and keep what is still needed."""
+        """Hand over the new steps of `episodes`, by default of all, and keep what is needed."""
         if not self._decisions:
             return None
         table, decisions = self._sorted_entries()
@@ -85,7 +86,7 @@ class Log:
         bounds = [0, *(np.flatnonzero(lives[1:] != lives[:-1]) + 1).tolist(), len(lives)]
         trajectories = []
         keep = np.zeros(len(lives), bool)
-        for start, stop in zip(bounds, bounds[1:], strict=False):
+        for start, stop in pairwise(bounds):
             life, last = lives[start], stop - 1
             if episodes is not None and life.episode not in episodes:
                 keep[start:stop] = life.episode.outcome != "failed"

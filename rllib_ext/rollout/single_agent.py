@@ -66,7 +66,8 @@ class SingleAgentGroup(EnvGroup):
             self.update_episodes(indices)
             columns = (rewards.tolist(), terminated.tolist(), truncated.tolist(), infos)
             for life, *values in zip(lives, self._raw(batch, raw), *columns, strict=True):
-                self.observer.stepped(life.episode, Step(*({None: value} for value in values)))
+                by_agent: list[Any] = [{None: value} for value in values]
+                self.observer.stepped(life.episode, Step(*by_agent))
         done = (terminated | truncated).nonzero()[0]
         if len(done):
             self.update_episodes(indices[done])
@@ -117,7 +118,7 @@ class GymGroup(SingleAgentGroup):
         return self._first_arrivals(indices, batch, observations, copied_infos(infos))
 
     def step(self, orders: Mapping[PolicyID, Orders]) -> tuple[list[Arrivals], int]:
-        results, failed = [], []
+        results, failed = [], list[int]()
         for env, action in zip(self.envs, self._actions(POLICY_ID, orders[POLICY_ID]), strict=True):
             try:
                 results.append(env.step(action))

@@ -68,7 +68,10 @@ def test_mistakes_are_named():
         make("jumanji:Knapsak-v1")
     with pytest.raises(SettingError, match="does not fit"):
         make("jumanji:Knapsack-v1", colour=1)
-    code = "import sys; sys.modules['jax'] = None; from rllib_ext import envs; envs.make_jax('gymnax:A', {}, 1)"
+    code = (
+        "import sys; sys.modules['jax'] = None; from rllib_ext import envs; "
+        "envs.make_jax('gymnax:A', {}, 1)"
+    )
     assert (
         "the `jax` extra"
         in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr

@@ -175,7 +175,7 @@ def test_a_heuristic_serves_the_same_calls():
 
     policy = HeuristicPolicy(Counter)
     assert policy.act({"ann": 1, "bob": 5}) == {"ann": 1, "bob": 5}
-    with pytest.raises(ActionError, match="'Counter' raised TypeError.* for agent 'bob'"):
+    with pytest.raises(ActionError, match=r"'Counter' raised TypeError.* for agent 'bob'"):
         policy.act({"bob": None, "ann": 1})
     policy.put_observations("bob", None, done=True)
     assert (policy.get_action("ann"), policy.get_action("bob")) == (2, None)

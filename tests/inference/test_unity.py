@@ -18,7 +18,10 @@ def write(tmp_path, inputs, outputs, body, **constants):
     values = "".join(
         f"{name} = Constant<value = float[1] {{{value}}}>()\n" for name, value in constants.items()
     )
-    text = f'<ir_version: 8, opset_import: ["" : 13]> g ({inputs}) => ({outputs}{declared}) {{{values}{body}}}'
+    text = (
+        f'<ir_version: 8, opset_import: ["" : 13]> g ({inputs}) => ({outputs}{declared}) '
+        f"{{{values}{body}}}"
+    )
     onnx.save(onnx.parser.parse_model(text), tmp_path / "model.onnx")
     return tmp_path / "model.onnx"
 
@@ -26,7 +29,8 @@ def write(tmp_path, inputs, outputs, body, **constants):
 def test_older_inputs_are_generated(tmp_path):
     path = write(
         tmp_path,
-        "float[B,2] vector_observation, float[B,2] epsilon, float[1] batch_size, float[1] sequence_length",
+        "float[B,2] vector_observation, float[B,2] epsilon, float[1] batch_size, float[1] "
+        "sequence_length",
         "float[B,2] action",
         "action = Sum(vector_observation, epsilon, batch_size, sequence_length)",
         version_number=2, memory_size=0, is_continuous_control=1, action_output_shape=2,
@@ -79,7 +83,7 @@ def test_an_unknown_input_needs_a_generator_and_a_foreign_file_is_refused(tmp_pa
     assert runner.act({"ann": [[1]]})["ann"].tolist() == [3]
     with pytest.raises(ObservationError, match=r"obs_0\[0\]: nan.*'bob'"):
         runner.act({"bob": [[np.nan]]})
-    with pytest.raises(FormatError, match="neither from rllib_ext.export nor from Unity"):
+    with pytest.raises(FormatError, match=r"neither from rllib_ext.export nor from Unity"):
         ModelRunner(write(tmp_path, *graph))
 
 

@@ -143,7 +143,8 @@ GRAPH = Graph(Discrete(2), None)
         (
             players_space(),
             [player()] * 5,
-            "obs: 5 entities are more than max_len=4. Raise max_len, or declare the list as a gymnasium.spaces.Sequence",
+            "obs: 5 entities are more than max_len=4. "
+            "Raise max_len, or declare the list as a gymnasium.spaces.Sequence",
         ),
         (players_space(), None, "obs: expected a list, got None"),
         (Discrete(3, start=1), 0, "0 is not in Discrete(3, start=1)"),

@@ -46,11 +46,11 @@ def test_steps_are_drawn_and_weighted_by_priority(counting):
 
 def test_vtrace_stops_at_each_trajectorys_end_and_still_bootstraps(build):
     algo = build(
-        configure(config_for("modelv2", Counting, "IMPALA", rollout_fragment_length=6, gamma=0.5))
+        configure(config_for("modelv2", Counting, "IMPALA", rollout_fragment_length=10, gamma=0.5))
     )
     policy, batch = algo.get_policy(), algo.env_runner.sample()["default_policy"]
     prepared = _prepared(batch, policy, policy.model.network.layout)
-    assert prepared["terminateds"].tolist() == [0, 0, 0, 1, 0, 1]
+    assert prepared["terminateds"].tolist() == [0, 0, 0, 1, 0, 0, 0, 1, 0, 1]
     np.testing.assert_allclose(
         prepared["rewards"], 1 + 0.5 * batch["values_bootstrapped"] * prepared["terminateds"]
     )

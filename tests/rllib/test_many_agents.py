@@ -91,13 +91,21 @@ def test_modelv2_batches_equal_the_stock_samplers(build):
         build(config.training(model={"custom_model": TorchEntityModel})),
     )
     stock.set_weights(ours.get_weights())
+    seen = set()
+
+    def in_order(batch):
+        # After a cut, the stock sampler hands over a dead agent's steps a second time.
+        keys = list(zip(batch["t"], batch["agent_index"], batch["eps_id"], strict=True))
+        new = [index for index, key in enumerate(keys) if key not in seen]
+        seen.update(keys)
+        return sorted(new, key=lambda index: keys[index][:2])
+
     for _ in range(4):
         mine, theirs = (algo.env_runner.sample() for algo in (ours, stock))
         assert mine.env_steps() == theirs.env_steps()
         for policy in ("quick", "slow"):
-            orders = [
-                np.lexsort((b[policy]["agent_index"], b[policy]["t"])) for b in (mine, theirs)
-            ]
+            orders = [in_order(batch[policy]) for batch in (mine, theirs)]
+            assert len(orders[0]) == len(mine[policy])
             for name in (
                 "t",
                 "agent_index",
@@ -288,7 +296,7 @@ def test_an_unknown_policy_is_named(build):
     config = config_for("rlmodule", "TeamRPG-v0").multi_agent(
         policies={"blue", "redd"}, policy_mapping_fn=team_of
     )
-    with pytest.raises(SettingError, match="gave 'red' for the agent 'red_0'.*'redd'"):
+    with pytest.raises(SettingError, match=r"gave 'red' for the agent 'red_0'.*'redd'"):
         build(configure(config)).train()
 
 

@@ -22,7 +22,10 @@ _BLOCK = 128
 
 
 class Transitions:
-    """A ready train batch for each module. RLlib passes and shares it out as it would an episode."""
+    """A ready train batch for each module.
+
+    RLlib passes and shares it out as it would an episode.
+    """
 
     def __init__(self, batches: dict[str, dict[str, np.ndarray]]) -> None:
         self.batches = batches

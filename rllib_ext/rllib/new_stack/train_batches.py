@@ -79,7 +79,7 @@ def on_policy_batch(
         batch |= convert_to_torch_tensor(
             tree.map_structure(sequences.pad, columns) if sequences else columns, device
         )
-    return batch
+    return dict(batch)
 
 
 @torch.no_grad()

@@ -69,7 +69,7 @@ class ColumnarRolloutWorker(RemoteWorker, RolloutWorker):
         def note_first_env(context: Any) -> None:
             made.append(make(context))
             observer = EpisodeV2Observer(self, False, True)
-            self.policy_map, self.callbacks = {}, config.callbacks_class()
+            self.policy_map, self.callbacks = dict[str, Any](), config.callbacks_class()
             self.raw_spaces |= policy_spaces(
                 made[0],
                 config,

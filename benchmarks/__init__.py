@@ -1,0 +1,1 @@
+"""Timings beside stock RLlib. `docs/performance.md` has the commands and the results."""

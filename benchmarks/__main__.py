@@ -1,0 +1,11 @@
+"""Time every feature beside the best stock way to do the same job."""
+
+import os
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+if hasattr(os, "sched_setaffinity"):  # TensorFlow and JAX would take every core.
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+
+from . import attention, batched, inference, timing, training
+
+timing.run(training.CASES | attention.CASES | inference.CASES | batched.CASES, __doc__)

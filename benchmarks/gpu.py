@@ -1,0 +1,59 @@
+"""Check and time learning on a GPU. It needs one GPU and 13 cores."""
+
+import tempfile
+
+import numpy as np
+import torch
+
+from rllib_ext import compute_actions
+from rllib_ext.rllib.trained import Trained
+
+from . import learning, timing
+from .relic import scenes
+from .training import Case, end_to_end
+
+_ON_GPU = {"modelv2": {"num_gpus": 1}, "rlmodule": {"num_gpus_per_learner": 1}}
+_WORKERS = {"num_env_runners": 12, "train_batch_size": 49152, "minibatch_size": 4096}
+
+
+def agreement(name):
+    """A GPU's policy, its checkpoint on the CPU, and a worker on the GPU."""
+    seen = [players for players, _ in scenes("medium", 512)]
+    for contender, on_gpu in _ON_GPU.items():
+        settings = dict.fromkeys((*on_gpu, "num_gpus_per_env_runner"), 0.4)
+        case = Case(env_config={"size": "medium"}, settings=settings | {"num_env_runners": 1})
+        algo = case.config(contender).build_algo()
+        algo.train()
+        with tempfile.TemporaryDirectory() as folder:
+            algo.save(folder)
+            policy = Trained(folder).policy("default_policy")
+            assert compute_actions(algo, seen) == compute_actions(folder, seen)
+        ops = getattr(policy, "model", policy).ops
+        batch = ops.network.layout.pack(seen)
+        on_cpu, on_cuda = (ops.to(to).encode(batch)[0].detach().cpu() for to in ("cpu", "cuda"))
+        np.testing.assert_allclose(on_cuda, on_cpu, atol=1e-4)
+        print(f"{name}, {contender}: the GPU and the CPU agree")
+        algo.stop()
+
+
+def learns(name):
+    for contender, on_gpu in _ON_GPU.items():
+        learning.relic(name, {contender: on_gpu})
+
+
+def speed(name):
+    for algorithm, size in (("PPO", "large"), ("PPO", "small"), ("APPO", "large")):
+        sizes = (
+            _WORKERS if algorithm == "PPO" else {"num_env_runners": 12, "train_batch_size": 12288}
+        )
+        for contender, on_gpu in _ON_GPU.items():
+            case = Case(env_config={"size": size}, algorithm=algorithm, settings=sizes | on_gpu)
+            algo = case.config(contender).build_algo()
+            print(f"{name}, {algorithm}, {size}, {contender}: {end_to_end(algo):,.0f} steps/s")
+            algo.stop()
+
+
+if __name__ == "__main__":
+    if not torch.cuda.is_available():
+        raise SystemExit("torch sees no GPU.")
+    timing.run({"agreement": agreement, "learning": learns, "speed": speed}, __doc__)

@@ -1,0 +1,60 @@
+"""Decisions a second, from raw observations to actions."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from rllib_ext import ModelRunner, export
+
+from .relic import scenes
+from .timing import rate, show
+from .training import Case
+
+
+def _rates(runner, observations):
+    def in_three_steps():
+        for agent, observation in observations.items():
+            runner.put_observations(agent, observation)
+        runner.decide_batch()
+        return len([runner.get_action(agent) for agent in observations])
+
+    return {
+        "act": rate(lambda: len(runner.act(observations))),
+        "put-decide-get": rate(in_three_steps),
+    }
+
+
+def exported(name):
+    case, seen = Case(env_config={"size": "medium"}), [scene for scene, _ in scenes("medium", 256)]
+    algo = case.config("flat").build_algo()
+    stock = rate(lambda: len([algo.compute_single_action(scene) for scene in seen]))
+    algo.stop()
+    algo = case.config("modelv2").build_algo()
+    with tempfile.TemporaryDirectory() as folder:
+        runner = ModelRunner(export(algo, Path(folder) / "policy.onnx"))
+    algo.stop()
+    rates = _rates(runner, dict(enumerate(seen)))
+    rates["one agent"] = rate(lambda: len([runner.act({0: scene}) for scene in seen]))
+    show(f"{name}, 256 agents, decisions/s", rates, {"compute_single_action": stock})
+
+
+def ml_agents(name):
+    path = os.environ.get("ML_AGENTS_MODEL")
+    if not path:
+        print(f"{name}: set ML_AGENTS_MODEL to a model file of version 3")
+        return
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session, rng = onnxruntime.InferenceSession(path, options), np.random.default_rng(0)
+    feeds = {i.name: rng.random((256, *i.shape[1:]), np.float32) for i in session.get_inputs()}
+    sensors = [values for key, values in feeds.items() if key.startswith("obs")]
+    runner = ModelRunner(path)
+    bare = rate(lambda: len(session.run(list(runner.applier), feeds)[0]))
+    rates = _rates(runner, {agent: [values[agent] for values in sensors] for agent in range(256)})
+    show(f"{name}, 256 agents, decisions/s", rates, {"bare onnxruntime": bare})
+
+
+CASES = {"runner": exported, "runner-ml-agents": ml_agents}

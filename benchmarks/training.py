@@ -1,0 +1,200 @@
+"""Environment steps a second, sampling alone and end to end, with the same settings for all.
+
+`flat` is stock ModelV2 over RLlib's padding of `Repeated`, and `padded` the stock default stack on
+observations padded by hand; `padded-old` and `padded-tf2` are ModelV2 on those. `modelv2`, `tf2`
+and `rlmodule` are rllib_ext.
+"""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
+from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
+from ray.rllib.policy.policy import Policy, PolicySpec
+
+from rllib_ext import configure
+from rllib_ext.cli.settings import algorithm_config
+
+from . import workloads
+from .timing import rate, show
+
+OURS = ("modelv2", "tf2", "rlmodule")
+_NEW_STACK = ("padded", "rlmodule")
+_ASYNC = {"rollout_fragment_length": 16, "num_learners": 0, "num_gpus": 0, "train_batch_size": 1024}
+_SETTINGS = {
+    "PPO": {"train_batch_size": 4096, "minibatch_size": 512, "num_epochs": 4},
+    "APPO": _ASYNC,
+    "IMPALA": _ASYNC,
+    "DQN": {"rollout_fragment_length": 4, "train_batch_size_per_learner": 256},
+    "SAC": {"rollout_fragment_length": 4, "train_batch_size_per_learner": 256},
+}
+
+
+@dataclass
+class Case:
+    env: Any = workloads.Varied
+    env_config: dict = field(default_factory=lambda: {"size": "large"})
+    contenders: str = "flat padded modelv2 rlmodule"
+    algorithm: str = "PPO"
+    settings: dict = field(default_factory=dict)
+    model: dict = field(default_factory=dict)
+
+    def config(self, contender: str) -> Any:
+        new = contender in _NEW_STACK
+        settings = {
+            "enable_rl_module_and_learner": new,
+            "framework": "tf2" if contender.endswith("tf2") else "torch",
+            "num_env_runners": 0,
+            "num_envs_per_env_runner": 64,
+            "min_time_s_per_iteration": 0,
+            "min_sample_timesteps_per_iteration": 0,
+            "sample_timeout_s": 300,
+            "seed": 0,
+            "log_level": "ERROR",
+            "model": self.model,
+        }
+        config = algorithm_config(
+            self.algorithm, settings | _SETTINGS[self.algorithm] | self.settings
+        )
+        is_padded = {"padded": contender.startswith("padded")} if callable(self.env) else {}
+        config.environment(self.env, env_config=self.env_config | is_padded)
+        if self.env is workloads.Crowd:
+            return _half_scripted(config, contender)
+        return configure(config) if contender in OURS else config
+
+    def __call__(self, name: str) -> None:
+        rates: dict[str, dict[str, float]] = {"sampling": {}, "end to end": {}}
+        for contender in self.contenders.split():
+            algo = self.config(contender).build_algo()
+            rates["end to end"][contender] = end_to_end(algo)
+            if self.algorithm == "PPO":
+                rates["sampling"][contender] = rate(lambda: sampled(algo))  # noqa: B023
+            algo.stop()
+        for phase, by_contender in rates.items():
+            ours = {key: by_contender.pop(key) for key in OURS if key in by_contender}
+            if ours:
+                show(f"{name}, {phase}, steps/s", ours, by_contender)
+
+
+def sampled(algo: Any) -> int:
+    drawn = algo.env_runner.sample()
+    return sum(part.env_steps() for part in (drawn if isinstance(drawn, list) else [drawn]))
+
+
+def end_to_end(algo: Any) -> float:
+    """APPO and IMPALA may sample what they never learn from, so their trained steps count."""
+    is_async, done = hasattr(algo.config, "vtrace"), 0
+
+    def work() -> int:
+        nonlocal done
+        before = done
+        while done == before:
+            result = algo.train()
+            if not is_async:
+                done = result["num_env_steps_sampled_lifetime"]
+            elif algo.config.enable_rl_module_and_learner:
+                learned = result.get("learners", {}).get("__all_modules__", {})
+                done = learned.get("num_env_steps_trained_lifetime", done)
+            else:
+                done = result["num_env_steps_trained"]
+        return int(done - before)
+
+    for _ in range(0 if type(algo).__name__ == "PPO" else 8):  # Buffers and queues fill first.
+        work()
+    return rate(work, seconds=5 if is_async else 2)
+
+
+def _guard(observation: Any) -> int:
+    return len(observation) % 4
+
+
+class _GuardPolicy(Policy):
+    def compute_actions(self, observations, *args, **kwargs):
+        return [_guard(observation) for observation in observations], [], {}
+
+    def get_weights(self):
+        return {}
+
+    def set_weights(self, weights):
+        pass
+
+
+class _GuardModule(RLModule):
+    def _forward(self, batch, **kwargs):
+        return {Columns.ACTIONS: torch.tensor(list(map(_guard, batch[Columns.OBS]))).numpy()}
+
+
+def _half_scripted(config: Any, contender: str) -> Any:
+    config.multi_agent(
+        policies={"learned": PolicySpec(), "guard": PolicySpec()},
+        policy_mapping_fn=lambda agent, *args, **kwargs: "guard" if agent % 2 else "learned",
+        policies_to_train=["learned"],
+    )
+    if contender in OURS:
+        return configure(config, heuristics={"guard": _guard})
+    if contender in _NEW_STACK:
+        specs = {"learned": RLModuleSpec(), "guard": RLModuleSpec(_GuardModule)}
+        return config.rl_module(rl_module_spec=MultiRLModuleSpec(rl_module_specs=specs))
+    config.policies["guard"] = PolicySpec(_GuardPolicy)
+    return config
+
+
+def evaluation(name: str) -> None:
+    settings = {
+        "evaluation_interval": 1,
+        "evaluation_duration": 64,
+        "evaluation_num_env_runners": 0,
+    }
+    rates = {}
+    for contender in Case.contenders.split():
+        algo = Case(env_config={"size": "medium"}, settings=settings).config(contender).build_algo()
+        rates[contender] = rate(lambda: algo.evaluate() and 64)  # noqa: B023
+        algo.stop()
+    show(f"{name}, episodes/s", {key: rates.pop(key) for key in OURS if key in rates}, rates)
+
+
+def start_up(name: str) -> None:
+    """From a config to the first sample, with the libraries loaded."""
+    case, rates = Case(env_config={"size": "medium"}, settings={"train_batch_size": 512}), {}
+    for contender in 2 * Case.contenders.split():
+        started = time.perf_counter()
+        algo = case.config(contender).build_algo()
+        sampled(algo)
+        rates[contender] = 1 / (time.perf_counter() - started)
+        algo.stop()
+    show(f"{name}, starts/s", {key: rates.pop(key) for key in OURS if key in rates}, rates)
+
+
+_MEDIUM, _ONE = {"size": "medium"}, {"num_envs_per_env_runner": 1, "train_batch_size": 2048}
+_FEW, _NO_FLAT = {"train_batch_size": 1024}, "padded-old padded modelv2 rlmodule"
+CASES = {
+    "ppo-small": Case(env_config={"size": "small"}),
+    "ppo-large": Case(),
+    "ppo-roomy": Case(env_config={"size": "roomy"}, contenders="modelv2 rlmodule"),
+    "ppo-tf2": Case(contenders="flat-tf2 padded-tf2 tf2"),
+    **{
+        f"{algorithm.lower()}{suffix}": Case(algorithm=algorithm, contenders=contenders)
+        for algorithm in ("APPO", "IMPALA")
+        for suffix, contenders in (("", _NO_FLAT), ("-tf2", "padded-tf2 tf2"))
+    },
+    "dqn": Case(algorithm="DQN", contenders="padded rlmodule"),
+    "sac": Case(
+        env_config={"size": "large", "continuous": True},
+        algorithm="SAC",
+        contenders="padded rlmodule",
+    ),
+    "many-agents": Case(workloads.Crowd, settings=_FEW | {"num_envs_per_env_runner": 16}),
+    "one-environment": Case(env_config=_MEDIUM, settings=_ONE),
+    "short-episodes": Case(env_config=_MEDIUM | {"length": 3}),
+    "lstm": Case(env_config=_MEDIUM, model={"use_lstm": True, "max_seq_len": 16}),
+    "deep-nesting": Case(workloads.Deep, {}),
+    "graphs": Case(workloads.Network, {}, _NO_FLAT),
+    "images": Case(workloads.Pictures, {}, _NO_FLAT, settings=_FEW),
+    "cartpole": Case("CartPole-v1", {}),
+    "cartpole-one-environment": Case("CartPole-v1", {}, settings=_ONE),
+    "evaluation": evaluation,
+    "start-up": start_up,
+}
