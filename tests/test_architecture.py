@@ -18,7 +18,7 @@ ALLOWED = {
     "rllib_ext/inference": {"ragged"},
     "models": {"ragged", "ray", "torch", "tensorflow"},
     "models/encoder": {"ragged"},
-    "models/graph": {"ragged"},
+    "models/graph": {"ragged", "torch"},
     "envs": {"ragged", "ray", "jax", "torch"},
     "rllib_ext/rllib": LAYERS - {"cli"} | HEAVY,
 }

@@ -5,7 +5,7 @@ baseline: rllib_ext.envs:rpg_heuristic
 heuristics:
   red: rllib_ext.envs:rpg_heuristic
 stop:
-  time_total_s: 540
+  time_total_s: 450
 config:
   policy_mapping_fn: {blue_*: blue, red_*: red}
   num_env_runners: 2

@@ -131,7 +131,7 @@ def from_jumanji(env: Any) -> Functional:
         )
 
     return Functional(
-        _jumanji_space(spec, start=-1), _jumanji_space(env.action_spec, start=0), reset, step
+        _jumanji_space(spec, margin=1), _jumanji_space(env.action_spec, margin=0), reset, step
     )
 
 
@@ -141,14 +141,14 @@ def _as_dicts(spec: Any, value: Any) -> Any:
     return {name: _as_dicts(inner, getattr(value, name)) for name, inner in spec._specs.items()}
 
 
-def _jumanji_space(spec: Any, start: int) -> Space[Any]:
-    """Jumanji's observations say "none yet" with -1, which their specs leave out."""
+def _jumanji_space(spec: Any, margin: int) -> Space[Any]:
+    """Observations need a `margin`: they say "none yet" with -1, and count one past their specs."""
     if not hasattr(spec, "shape"):
         return spaces.Dict(
-            {name: _jumanji_space(inner, start) for name, inner in spec._specs.items()}
+            {name: _jumanji_space(inner, margin) for name, inner in spec._specs.items()}
         )
     if hasattr(spec, "num_values"):
-        counts = np.asarray(spec.num_values) - start
+        counts, start = np.asarray(spec.num_values) + 2 * margin, -margin
         if counts.ndim:
             return spaces.MultiDiscrete(counts, start=np.full_like(counts, start))
         return spaces.Discrete(int(counts), start=start)

@@ -9,7 +9,7 @@ from typing import Any
 
 from rllib_ext.errors import SettingError
 
-from .experiment import Experiment, from_data, is_experiment, load
+from .experiment import Experiment, from_data, is_experiment, load, prepare_for_run
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -41,6 +41,8 @@ def _lineup(arguments: argparse.Namespace) -> Any:
                 "For an experiment, add --random or --heuristic."
             )
         experiment = experiment_for(source, arguments.set)
+    else:
+        prepare_for_run(source)
 
     from rllib_ext.rllib.heuristics import RANDOM, as_script
     from rllib_ext.rllib.trained import Trained

@@ -2,13 +2,14 @@
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from rllib_ext.errors import SettingError, suggestion
+from rllib_ext.rllib.checkpoints import find_checkpoint
 
 from .yaml_files import MAX_BYTES, parse
 
@@ -28,11 +29,17 @@ class Experiment:
     tune: dict[str, Any] = field(default_factory=dict)
     checkpoints: dict[str, Any] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        # Without TensorFlow, which RLlib loads if it is installed, each process starts seconds
-        # sooner.
-        if self.config.get("framework", "torch") == "torch":
-            os.environ.setdefault("RLLIB_TEST_NO_TF_IMPORT", "1")
+
+def skip_unused_tensorflow(config: Mapping[str, Any]) -> None:
+    """RLlib loads TensorFlow if it is installed, which costs each process seconds."""
+    if config.get("framework", "torch") == "torch" and "ray.rllib" not in sys.modules:
+        os.environ.setdefault("RLLIB_TEST_NO_TF_IMPORT", "1")
+
+
+def prepare_for_run(source: str) -> None:
+    """Call this before loading RLlib for a run or a checkpoint."""
+    if experiment := find_checkpoint(source)[1].get("experiment"):
+        skip_unused_tensorflow(experiment["config"])
 
 
 KEYS = {own.name: dict if own.default_factory is dict else str for own in fields(Experiment)}
@@ -98,6 +105,7 @@ def from_data(data: dict[str, Any], changes: Iterable[str] = ()) -> Experiment:
         _change(data, change)
     if not data.get("env"):
         raise SettingError("The experiment needs an env: a Gymnasium id or module:Class.")
+    skip_unused_tensorflow(data.get("config", {}))
     return Experiment(**data)
 
 

@@ -3,12 +3,16 @@
 import argparse
 
 from rllib_ext.errors import SettingError
-from rllib_ext.rllib.exporting import export
+
+from .experiment import prepare_for_run
 
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.path and arguments.out:
         raise SettingError("Give FILE or --out, not both.")
+    prepare_for_run(arguments.source)
+    from rllib_ext.rllib.exporting import export
+
     path = export(
         arguments.source,
         arguments.path or arguments.out or "policy.onnx",

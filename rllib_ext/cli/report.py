@@ -36,7 +36,11 @@ pre { background: #8882; padding: 1em; overflow-x: auto; }
 def write(run: Path, trials: Trials, with_baselines: bool) -> None:
     best, manifest = max(trials.values(), key=lambda pair: pair[1]["score"])
     experiment = manifest["experiment"]
-    baselines = _baselines(best, experiment["baseline"]) if with_baselines else {}
+    try:
+        baselines = _baselines(best, experiment["baseline"]) if with_baselines else {}
+    except Exception as error:  # The environment may run only on the cluster's nodes.
+        print(f"The report has no baselines, since playing them here raised {error!r}")
+        baselines = {}
     title = f"{experiment['run']} on {experiment['env']}"
     parts = [f"<h1>{escape(title)}</h1>", f"<p>{escape(run.name)}</p>", _trial_table(trials)]
     curves: dict[str, dict[str, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))

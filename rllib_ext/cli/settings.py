@@ -151,6 +151,8 @@ def _value(config: Any, key: str, value: Any, annotation: str, known: Mapping[st
         return PatternMapping(value)
     if key == "policies" and isinstance(value, list):
         return set(value)
+    if key == "entropy_coeff" and isinstance(value, list) and config.enable_rl_module_and_learner:
+        return value  # A schedule, which its annotation leaves out.
     if key == "n_step" and isinstance(value, list):
         return tuple(value)
     if key == "evaluation_config" and isinstance(value, dict):

@@ -139,14 +139,15 @@ class Session:
                 (draft := self.out / f".{RUN_FILE}").write_text(json.dumps(self.facts, indent=1))
                 draft.replace(self.out / RUN_FILE)
                 results, interrupted = self._fit(verbose)
+            errors = [result for result in results if result.error]
+            # Still connected, since Ray removes a job's files once it is not.
+            if trials := newest_by_trial(self.out):
+                print(f"Checkpoint: {max(trials.values(), key=lambda pair: pair[1]['score'])[0]}")
+                report.write(self.out, trials, with_baselines=not errors and not interrupted)
         except Timeout:
             raise SettingError(f"Another command is training in {self.out}.") from None
         finally:
             ray.shutdown()
-        errors = [result for result in results if result.error]
-        if trials := newest_by_trial(self.out):
-            report.write(self.out, trials, with_baselines=not errors and not interrupted)
-            print(f"Checkpoint: {max(trials.values(), key=lambda pair: pair[1]['score'])[0]}")
         if errors:
             raise InputError(_explained(errors[0], len(errors), len(results)))
         return interrupted

@@ -1,9 +1,9 @@
 """Names for RLlib's registries."""
 
 from functools import partial
-from importlib.util import find_spec
 
 from ray.rllib.models import ModelCatalog
+from ray.rllib.utils.framework import try_import_tf
 from ray.tune.registry import register_env
 
 from rllib_ext import models
@@ -22,7 +22,7 @@ MODELS = {
 def register() -> None:
     """Register the ModelV2 classes, the `tf_` ones if TensorFlow is there, and environments."""
     for name, class_name in MODELS.items():
-        if not name.startswith("tf_") or find_spec("tensorflow"):
+        if not name.startswith("tf_") or try_import_tf()[1]:
             ModelCatalog.register_custom_model(name, getattr(models, class_name))
     for name in BUNDLED:
         register_env(name, partial(make_env, name))

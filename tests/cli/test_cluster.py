@@ -1,5 +1,7 @@
 """A real cluster of several nodes, all on loopback."""
 
+import json
+import secrets
 import socket
 import sys
 from contextlib import ExitStack
@@ -11,6 +13,7 @@ from rllib_ext.rllib.checkpoints import newest_by_trial
 from tests.cli.commands import COMMAND, iterations, kill, run, started, write_files
 
 RAY = [str(Path(sys.executable).with_name("ray"))]
+NODE = [sys.executable, str(Path(__file__).with_name("node.py"))]
 TRAIN = ["train", "mine.yaml", "--set", "env_config.shipped=true"]
 pytestmark = pytest.mark.xdist_group("cluster")
 
@@ -31,17 +34,28 @@ class Cluster(ExitStack):
             "HOME": str(home),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "PYTHONUNBUFFERED": "1",
             "RAY_health_check_period_ms": "1000",
         }
 
-    def add_node(self, cpus, *options):
-        options = options or [f"--address={self.address}"]
-        shared = "--block --node-ip-address=127.0.0.1 --object-store-memory=200000000"
-        ports = "--min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0"
-        arguments = ["start", f"--num-cpus={cpus}", *options, *shared.split(), *ports.split()]
-        node = self.enter_context(started(self.home, *arguments, command=RAY, **self.variables))
-        assert any("will now block" in line for line in node.stdout)
+    def add_head(self):
+        options = f"""start --head --block --num-cpus=2 --node-ip-address=127.0.0.1
+            --port={self.port} --dashboard-port={self.dashboard} --object-store-memory=200000000
+            --ray-client-server-port={free_port()} --dashboard-agent-listen-port={free_port()}
+            --min-worker-port=0 --max-worker-port=0"""
+        return self._start(RAY, *options.split())
+
+    def add_node(self, cpus, **resources):
+        return self._start(NODE, self.address, cpus, json.dumps(resources))
+
+    def _start(self, command, *arguments):
+        node = self.enter_context(started(self.home, *arguments, command=command, **self.variables))
+        said = ""
+        while "will now block" not in said:
+            assert (line := node.stdout.readline()), said
+            said += line
         return node
 
     def train(self, folder, *changes):
@@ -52,8 +66,7 @@ class Cluster(ExitStack):
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("home")) as cluster:
-        ports = f"--port={cluster.port}", f"--dashboard-port={cluster.dashboard}"
-        cluster.add_node(2, "--head", *ports, f"--ray-client-server-port={free_port()}")
+        cluster.add_head()
         cluster.add_node(2)
         yield cluster
 
@@ -90,14 +103,14 @@ def test_pbt_gives_the_weak_trial_the_strong_ones_weights(cluster, folder):
 
 
 def test_training_goes_on_when_a_node_is_removed(cluster, folder):
-    node = cluster.add_node(0, f"--address={cluster.address}", '--resources={"far": 1}')
+    node = cluster.add_node(0, far=1)
     far = ["num_env_runners=1", "num_cpus_per_env_runner=0", "checkpoints.every_s=0"]
     far += ["custom_resources_per_env_runner={far: 1}", "stop.training_iteration=60"]
     arguments = [*TRAIN, *far, "--out", "run", "--address", cluster.address]
     with started(folder, *arguments, **cluster.variables) as process:
         assert any(line.startswith("iteration") for line in process.stdout)
         kill(node)
-        cluster.add_node(0, f"--address={cluster.address}", '--resources={"far": 1}')
+        cluster.add_node(0, far=1)
         output = process.stdout.read()
         assert process.wait() == 0, output
     assert iterations(folder / "run")[0][-1] == 60

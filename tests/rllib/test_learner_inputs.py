@@ -46,7 +46,16 @@ def test_steps_are_drawn_and_weighted_by_priority(counting):
 
 def test_vtrace_stops_at_each_trajectorys_end_and_still_bootstraps(build):
     algo = build(
-        configure(config_for("modelv2", Counting, "IMPALA", rollout_fragment_length=10, gamma=0.5))
+        configure(
+            config_for(
+                "modelv2",
+                Counting,
+                "IMPALA",
+                rollout_fragment_length=10,
+                train_batch_size=40,
+                gamma=0.5,
+            )
+        )
     )
     policy, batch = algo.get_policy(), algo.env_runner.sample()["default_policy"]
     prepared = _prepared(batch, policy, policy.model.network.layout)

@@ -1,0 +1,23 @@
+"""`python node.py ADDRESS CPUS RESOURCES`: a further node. `ray start` refuses one on loopback."""
+
+import json
+import signal
+import sys
+import tempfile
+
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+
+address, cpus, resources = sys.argv[1:]
+settings = RayParams(
+    gcs_address=address,
+    node_ip_address="127.0.0.1",
+    num_cpus=int(cpus),
+    resources=json.loads(resources),
+    object_store_memory=200_000_000,
+    temp_dir=tempfile.mkdtemp(),  # Nodes that shared one would remove each other's copies of a job.
+    dashboard_agent_listen_port=0,
+)
+node = Node(settings, head=False)
+print("The node will now block.")
+signal.pause()
