@@ -1,6 +1,7 @@
 """Sampling from 1,024 copies of an environment."""
 
 import time
+from functools import cache
 
 import gymnasium as gym
 from gymnasium.wrappers import JaxToNumpy
@@ -57,6 +58,12 @@ def rpg(name):
 class _Wrapped(JaxToNumpy):
     def __init__(self, config):
         super().__init__(gym.make(_JAX_ENV, disable_env_checker=True))
+        self.unwrapped.func_env = _compiled()  # Or each of the copies would compile its own.
+
+
+@cache
+def _compiled():
+    return gym.make(_JAX_ENV).unwrapped.func_env
 
 
 def jax(name):

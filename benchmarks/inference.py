@@ -47,7 +47,7 @@ def ml_agents(name):
         print(f"{name}: set ML_AGENTS_MODEL to a model file of version 3")
         return
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
     session, rng = onnxruntime.InferenceSession(path, options), np.random.default_rng(0)
     feeds = {i.name: rng.random((256, *i.shape[1:]), np.float32) for i in session.get_inputs()}
     sensors = [values for key, values in feeds.items() if key.startswith("obs")]

@@ -109,7 +109,7 @@ _EXPERIMENTS = {
 CASES = {
     "relic": relic,
     "attention": partial(ability, tasks.Twins, {"attention_layers": 1}),
-    "relative": partial(ability, tasks.Bearing, {"relative": {"location": "me"}}),
+    "relative": partial(ability, tasks.Bearing, {"relative": {"others.location": "me"}}),
     "algorithms": algorithms,
     **{name: partial(experiment, evaluations) for name, evaluations in _EXPERIMENTS.items()},
 }

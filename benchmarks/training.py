@@ -59,7 +59,9 @@ class Case:
         config = algorithm_config(
             self.algorithm, settings | _SETTINGS[self.algorithm] | self.settings
         )
-        is_padded = {"padded": contender.startswith("padded")} if callable(self.env) else {}
+        is_padded = (
+            {"padded": True} if contender.startswith("padded") and callable(self.env) else {}
+        )
         config.environment(self.env, env_config=self.env_config | is_padded)
         if self.env is workloads.Crowd:
             return _half_scripted(config, contender)

@@ -12,6 +12,9 @@ from .weights import Initial, Linear, Weights
 
 #: The leading places of a list that each have a code of their own.
 NAMED_PLACES = 8
+#: Small first weights are soon outgrown. With the usual gain of 2, learning takes half as long
+#: again.
+_GAIN = 1 / 3
 
 
 class Joined:
@@ -74,8 +77,8 @@ class Pooled:
         self.row = Joined(fields or [Ones(path)])
         self.place = Place(weights, path) if position else None
         muted = Place.width if position else 0
-        self.first = Linear(weights.under("first"), self.row.width + muted, width, muted=muted)
-        self.second = Linear(weights.under("second"), width, width)
+        self.first = Linear(weights.under("first"), self.row.width + muted, width, _GAIN, muted)
+        self.second = Linear(weights.under("second"), width, width, _GAIN)
 
     def embed(self, run: Run) -> Tensor:
         """Each row on its own, before the last ReLU."""

@@ -1,6 +1,7 @@
 """One trial of an experiment, as Ray Tune runs it."""
 
 import dataclasses
+import gc
 import math
 import shutil
 import time
@@ -91,6 +92,7 @@ class Trial(tune.Trainable):
                 self._iteration, self._time_total = self.algo.iteration, self.history[-1]["seconds"]
         except Exception as error:  # From here, Tune would report only that an actor died.
             self.failure = error
+        gc.freeze()  # Or each full collection would walk all that the libraries have loaded.
 
     def step(self) -> dict[str, Any]:
         if self.failure:

@@ -9,11 +9,15 @@ _LOG_SQRT_TWO_PI = 0.5 * np.log(2 * np.pi)
 
 
 def draw_categories(
-    logits: np.ndarray, rng: np.random.Generator | None
+    logits: np.ndarray, rng: np.random.Generator | None, scored: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
-    """One choice for each row, with its log-probability. Without `rng`, the likeliest, with 0."""
-    if rng is None:
-        return logits.argmax(axis=1), np.zeros(len(logits), np.float32)
+    """One choice for each row, with its log-probability if `scored`, and else 0.
+
+    Without `rng`, it is the likeliest, with 0.
+    """
+    if rng is None or not scored:
+        noisy = logits if rng is None else logits + rng.gumbel(size=logits.shape)
+        return noisy.argmax(axis=1), np.zeros(len(logits), np.float32)
     shifted = logits - logits.max(axis=1, keepdims=True)
     totals = np.exp(shifted).cumsum(axis=1, dtype=np.float64)
     # `<=` steps over choices of no chance, even when the number drawn is 0.
@@ -38,7 +42,11 @@ def _draw_floats(
 
 
 def draw_actions(
-    actions: ActionLayout, logits: np.ndarray, distribution: str, rng: np.random.Generator | None
+    actions: ActionLayout,
+    logits: np.ndarray,
+    distribution: str,
+    rng: np.random.Generator | None,
+    scored: bool = True,
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """An array for each part, as a policy makes them, and the log-probability of the whole."""
     if not np.isfinite(logits).all():
@@ -54,7 +62,7 @@ def draw_actions(
         else:
             drawn = []
             for count in part.counts.tolist():
-                drawn.append(draw_categories(logits[:, start : start + count], rng))
+                drawn.append(draw_categories(logits[:, start : start + count], rng, scored))
                 start += count
         values = [value for value, _ in drawn]
         parts.append(

@@ -102,7 +102,7 @@ class ExportedPolicy(Model):
             )
         rng = None if batch.deterministic else batch.rng
         for index, part in enumerate(
-            draw_actions(self.action_layout, logits, self.distribution, rng)[0]
+            draw_actions(self.action_layout, logits, self.distribution, rng, scored=False)[0]
         ):
             batch.actions[index] = batch.memory[f"prev_action_{index}"] = part
 

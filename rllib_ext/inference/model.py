@@ -52,19 +52,18 @@ class Model(ABC):
     def run(self, batch: Batch, slots: np.ndarray, fresh: np.ndarray) -> None:
         """Fill `batch.actions`. Memories change only once all has gone well."""
         started = time.perf_counter()
-        self._memory = self._memory or Memory(list(self.initial.values()))
-        batch.memory = dict(zip(self.initial, self._memory.read(slots, fresh), strict=True))
+        if self.initial:
+            self._memory = self._memory or Memory(list(self.initial.values()))
+            batch.memory = dict(zip(self.initial, self._memory.read(slots, fresh), strict=True))
         feeds = self.generator.generate(self.shapes, batch)
         feeds = {name: np.asarray(tensor, self.dtypes[name]) for name, tensor in feeds.items()}
         generated = time.perf_counter()
         outputs = self.session.run(list(self.applier), feeds)
         ran = time.perf_counter()
         self.applier.apply(outputs, batch)
-        remembered = [
-            batch.memory[name].reshape(batch.size, *first.shape)
-            for name, first in self.initial.items()
-        ]
-        self._memory.write(slots, remembered)
+        if self._memory:
+            shaped = self.initial.items()
+            self._memory.write(slots, [batch.memory[k].reshape(-1, *v.shape) for k, v in shaped])
         self.timings["generate"] += generated - started
         self.timings["model"] += ran - generated
         self.timings["apply"] += time.perf_counter() - ran

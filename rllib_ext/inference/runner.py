@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import Any, Self
 
@@ -104,7 +105,7 @@ class ModelRunner(Decider):
 
     def _slots_for(self, agent_ids: list[Hashable]) -> tuple[np.ndarray, np.ndarray]:
         known = self._slots
-        slots = np.array([known.get(agent_id, -1) for agent_id in agent_ids])
+        slots = np.fromiter(map(known.get, agent_ids, repeat(-1)), np.int64, len(agent_ids))
         fresh = slots < 0
         for index in np.flatnonzero(fresh).tolist():
             slot = self._free_slots.pop() if self._free_slots else len(known)

@@ -138,7 +138,9 @@ class UnityModel(Model):
             )
             rng = None if batch.deterministic else batch.rng
             branches = np.split(logits, np.cumsum(self.branches)[:-1], axis=1)
-            tensor = np.stack([draw_categories(branch, rng)[0] for branch in branches], axis=1)
+            tensor = np.stack(
+                [draw_categories(branch, rng, scored=False)[0] for branch in branches], axis=1
+            )
         batch.actions[DISCRETE] = batch.memory["prev_action"] = tensor
 
     def actions(self, batch: Batch) -> list[Any]:

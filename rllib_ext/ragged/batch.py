@@ -66,6 +66,9 @@ class RaggedBatch:
         rows = np.empty((self.count, len(self.columns)), object)
         bounds = self.bounds()
         for index, (column, array) in enumerate(zip(self.columns, self.arrays, strict=True)):
+            if column.within is None and (size := item_bytes(column)):
+                rows[:, index] = np.frombuffer(array.tobytes(), f"V{size}")  # Becomes bytes.
+                continue
             items = bounds[column.within]
             data, cuts = array.tobytes(), (items * item_bytes(column)).tolist()
             rows[:, index] = [data[start:end] for start, end in pairwise(cuts)]

@@ -6,6 +6,7 @@ restarts a worker that hangs, and may not notice one that Ray has restarted with
 """
 
 import faulthandler
+import gc
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -58,6 +59,8 @@ class RemoteWorker:
             if not is_remote:
                 raise
             self._failed_start = Failure(error)
+        if is_remote:
+            gc.freeze()  # Or each full collection would walk all that the libraries have loaded.
 
     @contextmanager
     def _sampling(self, collector: Collector) -> Iterator[None]:

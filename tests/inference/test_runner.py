@@ -155,13 +155,14 @@ def test_sharing_closing_and_refusals(path, tmp_path):
         ModelRunner(tmp_path / "later.onnx")
 
 
-def test_categories_are_drawn_with_their_chances():
+@pytest.mark.parametrize("scored", [True, False])
+def test_categories_are_drawn_with_their_chances(scored):
     logits = np.tile(np.float32([-1e9, 0, np.log(3), -1e9]), (40_000, 1))
-    chosen, logp = draw_categories(logits, np.random.default_rng(0))
+    chosen, logp = draw_categories(logits, np.random.default_rng(0), scored)
     assert np.bincount(chosen, minlength=4) / len(chosen) == pytest.approx(
         [0, 0.25, 0.75, 0], abs=0.01
     )
-    assert np.exp(logp) == pytest.approx(np.where(chosen == 1, 0.25, 0.75), abs=1e-6)
+    assert np.exp(logp) == pytest.approx(np.where(chosen == 1, 0.25, 0.75) ** scored, abs=1e-6)
 
 
 def test_a_heuristic_serves_the_same_calls():

@@ -1,5 +1,8 @@
 """Replay buffers, V-trace batches and resident rows."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +11,7 @@ from rllib_ext import Layout, configure
 from rllib_ext.models import torch_resident
 from rllib_ext.rllib.new_stack.replay import ColumnarReplayBuffer
 from rllib_ext.rllib.old_stack.learning import _prepared
+from rllib_ext.rllib.new_stack.chunks import joined
 from tests.rllib.test_training import EVERYTHING, LSTM
 from tests.spaces import member, random_space
 from tests.support import STACKS, Counting, Scripted, config_for, weights_of
@@ -91,3 +95,14 @@ def test_learning_from_resident_rows_gives_the_same_weights(build, stack, model,
     )
     np.testing.assert_array_equal(trained(), expected)
     assert len(cuts) > 3 and len(set(cuts)) == 1
+
+
+def test_episodes_share_their_columns_yet_copy_and_change_alone(build):
+    episodes = build(configure(config_for("rlmodule", Counting))).env_runner.sample()
+    first, second = pickle.loads(pickle.dumps(episodes))[:2]
+    assert first.shared is second.shared
+    alone = copy.deepcopy(second)
+    alone.validate()
+    assert not hasattr(alone, "shared")
+    first.set_rewards(new_data=np.arange(4.0), at_indices=slice(0, 4))
+    assert joined([first, second, alone], "rewards").tolist() == [0, 1, 2, 3] + [1] * 8

@@ -14,6 +14,7 @@ from rllib_ext.rollout.log import Fragment, Trajectory
 from rllib_ext.rollout.records import Episode, Life
 
 from .actor import ModuleActor
+from .chunks import OUTPUTS, Chunk
 
 
 def episode_id(episode: Episode) -> str:
@@ -24,11 +25,10 @@ def single_agent_episodes(rollout: Rollout, actors: Mapping[str, ModuleActor]) -
     """Those that are done first, as RLlib's own runner has them."""
     made = {}
     for policy_id, fragment in rollout.fragments.items():
+        shared = _shared(fragment, actors[policy_id])
         for trajectory in fragment.trajectories:
             episode = trajectory.life.episode
-            chunk = made[episode] = _chunk(
-                fragment, trajectory, actors[policy_id], episode_id(episode)
-            )
+            chunk = made[episode] = _chunk(shared, fragment, trajectory, episode_id(episode))
             if episode.view is not None:  # A callback may have changed these.
                 chunk._custom_data = dict(episode.view.custom_data)
                 rewards = episode.view.rewards.data[chunk.t_started : chunk.t]
@@ -36,32 +36,28 @@ def single_agent_episodes(rollout: Rollout, actors: Mapping[str, ModuleActor]) -
     return [made[span.episode] for span in rollout.spans if span.episode in made]
 
 
-def _chunk(
-    fragment: Fragment, trajectory: Trajectory, actor: ModuleActor, id_: str
-) -> SingleAgentEpisode:
+def _shared(fragment: Fragment, actor: ModuleActor) -> dict[str, Any]:
+    decisions = fragment.decisions
+    return {
+        "observations": fragment.rows,
+        "infos": fragment.infos,
+        "actions": actor.actions.nest([decisions[i] for i in range(len(actor.actions.parts))]),
+        "rewards": fragment.rewards[1:],
+        OUTPUTS: actor.nested(decisions),
+    }
+
+
+def _chunk(shared: dict[str, Any], fragment: Fragment, trajectory: Trajectory, id_: str) -> Chunk:
     _, start, first, last, steps_before = trajectory
-    lookback, decided = first - start, {k: v[start:last] for k, v in fragment.decisions.items()}
-
-    def buffer(data: Any) -> InfiniteLookbackBuffer:
-        made = InfiniteLookbackBuffer(data)
-        made.lookback = lookback  # The constructor would cap it at the number of a dict's keys.
-        return made
-
-    # Filled after construction, which would check again, slowly, what the log guarantees.
-    chunk = SingleAgentEpisode(id_, t_started=steps_before)
-    chunk.observations = buffer(fragment.rows[start : last + 1])
-    chunk.infos = buffer(fragment.infos[start : last + 1].tolist())
-    chunk.actions = buffer(
-        actor.actions.nest([decided[i] for i in range(len(actor.actions.parts))])
+    return Chunk(
+        shared,
+        (start, first, last),
+        id_=id_,
+        t_started=steps_before,
+        t=steps_before + last - first,
+        is_terminated=fragment.terminated.item(last),
+        is_truncated=fragment.truncated.item(last),
     )
-    chunk.rewards = buffer(fragment.rewards[start + 1 : last + 1])
-    chunk.extra_model_outputs = {key: buffer(data) for key, data in actor.nested(decided).items()}
-    chunk.is_terminated, chunk.is_truncated = (
-        bool(fragment.terminated[last]),
-        bool(fragment.truncated[last]),
-    )
-    chunk.t = steps_before + last - first
-    return chunk
 
 
 class AgentsEpisode(MultiAgentEpisode):
@@ -107,13 +103,14 @@ def multi_agent_episodes(rollout: Rollout, actors: Mapping[str, ModuleActor]) ->
         chunk._custom_data = dict(episode.view.custom_data)
     keys = {life: key for episode in made for life, key in _agent_keys(episode).items()}
     for policy_id, fragment in rollout.fragments.items():
+        shared = _shared(fragment, actors[policy_id])
         for trajectory in fragment.trajectories:
             life = trajectory.life
             id_ = f"{episode_id(life.episode)}-{life.episode.lives.index(life)}"
             made[life.episode].add_agent(
                 keys[life],
                 policy_id,
-                _chunk(fragment, trajectory, actors[policy_id], id_),
+                _chunk(shared, fragment, trajectory, id_),
                 fragment.times[trajectory.first : trajectory.last + 1],
             )
     return list(made.values())

@@ -69,8 +69,4 @@ def _log_episodes(logger: Any, episodes: Iterable[Episode], window: int, by_agen
             series[f"episode_return_{reduction}", reduction].append(total)
     for (key, reduction), (first, *rest) in series.items():
         logger.log_value(key, first, reduce=reduction, window=window)
-        push = logger._get_key(
-            key
-        ).push  # Looking it up for each value would cost more than the rest.
-        for value in rest[-window:]:
-            push(value)
+        logger._get_key(key).values.extend(rest[-window:])  # Pushing each is far slower.

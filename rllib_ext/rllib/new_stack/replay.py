@@ -10,7 +10,8 @@ from ray.rllib.utils.replay_buffers import PrioritizedEpisodeReplayBuffer
 
 from rllib_ext.errors import SettingError, suggestion
 
-from .train_batches import chunks_by_module, joined
+from .chunks import joined
+from .train_batches import chunks_by_module
 
 _KINDS = [
     f"{agents}{kind}EpisodeReplayBuffer"
@@ -61,14 +62,14 @@ class Ring:
 
     def add(self, chunks: list[Any]) -> None:
         lengths = np.array([len(chunk) for chunk in chunks])
-        lasts, rows = lengths.cumsum() - 1, joined([chunk.observations for chunk in chunks])
+        lasts, rows = lengths.cumsum() - 1, joined(chunks, "observations")
         numbers = self.added + np.arange(lasts[-1] + 1)
         now = np.arange(len(numbers)) + np.repeat(np.arange(len(chunks)), lengths)
         new = {
             Columns.OBS: rows[now],
             Columns.NEXT_OBS: rows[now + 1],
-            Columns.ACTIONS: joined([chunk.actions for chunk in chunks]),
-            Columns.REWARDS: joined([chunk.rewards for chunk in chunks]),
+            Columns.ACTIONS: joined(chunks, "actions"),
+            Columns.REWARDS: joined(chunks, "rewards"),
             Columns.TERMINATEDS: np.zeros(len(numbers), bool),
             "successor": (numbers + 1) % self.capacity,
         }

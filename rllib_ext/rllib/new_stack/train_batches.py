@@ -15,6 +15,8 @@ from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 from rllib_ext.models.torch_resident import keeps_resident, resident_rows
 from rllib_ext.rollout.advantages import generalized_advantages
 
+from .chunks import OUTPUTS, joined
+
 Batch = dict[str, Any]
 #: Rows of one forward pass for values. More would not be quicker, and would take more memory.
 _VALUE_ROWS = {"cpu": 1024, "gpu": 65_536}
@@ -30,14 +32,6 @@ def chunks_by_module(episodes: Sequence[Any]) -> dict[str, list[Any]]:
     return chunks
 
 
-def joined(buffers: Sequence[Any]) -> Any:
-    """The data of episodes' buffers, end to end, without their lookback."""
-    if isinstance(buffers[0].data, np.ndarray):
-        return np.concatenate([buffer.data[buffer.lookback :] for buffer in buffers])
-    leaves = [[leaf[b.lookback :] for leaf in tree.flatten(b.data)] for b in buffers]
-    return tree.unflatten_as(buffers[0].data, list(map(np.concatenate, zip(*leaves, strict=True))))
-
-
 def on_policy_batch(
     chunks: Sequence[Any], module: Any, config: Any, device: Any, advantages: bool
 ) -> Batch:
@@ -48,8 +42,8 @@ def on_policy_batch(
     is_step[lasts] = False
     steps = is_step.cumsum() - 1  # A masked row repeats the step before it.
 
-    def by_row(buffers: Sequence[Any]) -> Any:
-        return tree.map_structure(lambda values: values[steps], joined(buffers))
+    def by_row(name: str, key: str | None = None) -> Any:
+        return tree.map_structure(lambda values: values[steps], joined(chunks, name, key))
 
     def ends(flags: Sequence[bool]) -> np.ndarray:
         column = np.zeros(len(steps), bool)
@@ -57,15 +51,15 @@ def on_policy_batch(
         return column
 
     batch = {
-        Columns.OBS: joined([chunk.observations for chunk in chunks]),
-        Columns.ACTIONS: by_row([chunk.actions for chunk in chunks]),
-        Columns.REWARDS: np.where(is_step, by_row([chunk.rewards for chunk in chunks]), 0.0),
+        Columns.OBS: joined(chunks, "observations"),
+        Columns.ACTIONS: by_row("actions"),
+        Columns.REWARDS: np.where(is_step, by_row("rewards"), 0.0),
         Columns.TERMINATEDS: ends([chunk.is_terminated for chunk in chunks]),
         Columns.TRUNCATEDS: ends([chunk.is_truncated or not chunk.is_done for chunk in chunks]),
         Columns.LOSS_MASK: is_step,
     }
     for key in chunks[0].extra_model_outputs.keys() - {Columns.STATE_OUT}:
-        batch[key] = by_row([chunk.extra_model_outputs[key] for chunk in chunks])
+        batch[key] = by_row(OUTPUTS, key)
     sequences = (
         _Sequences(lengths, module.model_config["max_seq_len"]) if module.is_stateful() else None
     )

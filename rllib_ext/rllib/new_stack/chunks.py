@@ -1,0 +1,80 @@
+"""RLlib's single-agent episodes, as views of columns that a whole rollout shares."""
+
+import copy
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import tree
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
+
+OUTPUTS = "extra_model_outputs"
+#: These have an item more than an episode has steps.
+_BY_OBSERVATION = ("observations", "infos")
+
+
+class Chunk(SingleAgentEpisode):
+    """Makes each buffer only once it is asked for. Making all costs more than a short episode.
+
+    `shared` has a column under each buffer's name. `bounds` are the entries at which the
+    lookback starts, the steps start, and the last observation lies.
+    """
+
+    # These hide the base's slots, so that all state is in `__dict__`, and most needs no setting.
+    id_ = agent_id = module_id = multi_agent_episode_id = None
+    _observation_space = _action_space = _start_time = _last_step_time = None
+    _last_added_observation = _last_added_infos = None
+    t = t_started = 0
+    is_terminated = is_truncated = False
+
+    def __init__(self, shared: dict[str, Any], bounds: tuple[int, int, int], **facts: Any) -> None:
+        vars(self).update(facts, shared=shared, bounds=bounds)
+
+    def _buffer(self, column: Any, more: int = 0) -> Any:
+        start, first, last = self.bounds
+        data = tree.map_structure(lambda leaf: leaf[start : last + more], column)
+        made = InfiniteLookbackBuffer(data.tolist() if column is self.shared["infos"] else data)
+        made.lookback = first - start  # The constructor would cap it at a dict's number of keys.
+        return made
+
+    observations = cached_property(lambda self: self._buffer(self.shared["observations"], 1))
+    infos = cached_property(lambda self: self._buffer(self.shared["infos"], 1))
+    actions = cached_property(lambda self: self._buffer(self.shared["actions"]))
+    rewards = cached_property(lambda self: self._buffer(self.shared["rewards"]))
+    extra_model_outputs = cached_property(
+        lambda self: {key: self._buffer(data) for key, data in self.shared[OUTPUTS].items()}
+    )
+    _custom_data = cached_property(lambda self: dict[str, Any]())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        """Of its own steps alone."""
+        alone = SingleAgentEpisode.__new__(SingleAgentEpisode)
+        for name in SingleAgentEpisode.__slots__:
+            setattr(alone, name, copy.deepcopy(getattr(self, name), memo))
+        return alone
+
+
+def joined(chunks: Sequence[Any], name: str, key: str | None = None) -> Any:
+    """The buffer `name` of any episodes, end to end, without lookback. `key` is for `OUTPUTS`."""
+    columns, parts, more = [], [], name in _BY_OBSERVATION
+    for chunk in chunks:
+        if type(chunk) is Chunk and name not in vars(chunk):
+            columns.append(chunk.shared[name][key] if key else chunk.shared[name])
+            parts.append(slice(chunk.bounds[1], chunk.bounds[2] + more))
+        else:
+            buffer = getattr(chunk, name)[key] if key else getattr(chunk, name)
+            columns.append(buffer.data)
+            parts.append(slice(buffer.lookback, None))
+
+    def join(leaves: Sequence[np.ndarray]) -> np.ndarray:
+        return np.concatenate([leaf[part] for leaf, part in zip(leaves, parts, strict=True)])
+
+    if isinstance(columns[0], np.ndarray):
+        return join(columns)
+    by_leaf = zip(*map(tree.flatten, columns), strict=True)
+    return tree.unflatten_as(columns[0], list(map(join, by_leaf)))
