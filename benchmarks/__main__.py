@@ -3,6 +3,7 @@
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ["TF_USE_LEGACY_KERAS"] = "1"  # Stock RLlib fails without it.
 if hasattr(os, "sched_setaffinity"):  # TensorFlow and JAX would take every core.
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
 

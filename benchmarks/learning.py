@@ -78,9 +78,9 @@ def experiment(evaluations, name):
             )
 
 
-def _greedy(items):
-    worth = items["values"] / items["weights"]
-    return int(np.where(items["action_mask"], worth, -1).argmax())
+def _greedy(goods):
+    weights, values = (goods["items"].T + 2) / 4
+    return int(np.where(goods["fits"], values / np.maximum(weights, 1e-9), -1).argmax())
 
 
 def _nearest(cities):
@@ -89,7 +89,7 @@ def _nearest(cities):
 
 _GREEDY, _NEAREST = (f"--heuristic benchmarks.learning:{name}" for name in ("_greedy", "_nearest"))
 _MANY, _BEST = "--episodes 1000", "--episodes 1000 --deterministic"
-_LONG = "--set env_config.generator.num_items=200 env_config.generator.total_budget=25"
+_LONG = "--set env_config.generator.num_items=200 env_config.generator.total_budget"
 _RPG = [_MANY, f"{_MANY} --random", f"{_MANY} --heuristic"]
 _EXPERIMENTS = {
     "rpg_ppo": _RPG,
@@ -101,8 +101,11 @@ _EXPERIMENTS = {
         _MANY,
         _BEST,
         f"{_MANY} {_GREEDY}",
-        f"{_BEST} {_LONG}",
-        f"{_MANY} {_GREEDY} {_LONG}",
+        *(
+            f"{who} {_LONG}={budget}"
+            for budget in (50, 25)
+            for who in (_MANY, f"{_MANY} {_GREEDY}")
+        ),
     ],
     "tsp_ppo": [_MANY, _BEST, f"{_MANY} {_NEAREST}"],
 }

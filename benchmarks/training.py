@@ -172,16 +172,17 @@ def start_up(name: str) -> None:
 
 _MEDIUM, _ONE = {"size": "medium"}, {"num_envs_per_env_runner": 1, "train_batch_size": 2048}
 _FEW, _NO_FLAT = {"train_batch_size": 1024}, "padded-old padded modelv2 rlmodule"
+#: In one process, stock TensorFlow's sampler and learner threads trip over each other.
+_REMOTE = {"num_env_runners": 1}
 CASES = {
     "ppo-small": Case(env_config={"size": "small"}),
     "ppo-large": Case(),
     "ppo-roomy": Case(env_config={"size": "roomy"}, contenders="modelv2 rlmodule"),
     "ppo-tf2": Case(contenders="flat-tf2 padded-tf2 tf2"),
-    **{
-        f"{algorithm.lower()}{suffix}": Case(algorithm=algorithm, contenders=contenders)
-        for algorithm in ("APPO", "IMPALA")
-        for suffix, contenders in (("", _NO_FLAT), ("-tf2", "padded-tf2 tf2"))
-    },
+    "appo": Case(algorithm="APPO", contenders=_NO_FLAT),
+    "impala": Case(algorithm="IMPALA", contenders=_NO_FLAT),
+    "appo-tf2": Case(algorithm="APPO", contenders="padded-tf2 tf2", settings=_REMOTE),
+    "impala-tf2": Case(algorithm="IMPALA", contenders="padded-tf2 tf2", settings=_REMOTE),
     "dqn": Case(algorithm="DQN", contenders="padded rlmodule"),
     "sac": Case(
         env_config={"size": "large", "continuous": True},

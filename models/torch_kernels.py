@@ -77,11 +77,13 @@ class _Tanh(torch.autograd.Function):
 
 class QuickLinear(nn.Linear):
     def forward(self, x: Tensor) -> Any:
-        rows = x.shape[0]
-        worth_it = rows % _ROUND_BATCH == 0 and x.numel() * self.out_features >= _LEAST_WORK
-        if not (worth_it and x.ndim == 2 and _is_plain(x)):
+        is_round = x.numel() % (_ROUND_BATCH * self.in_features) == 0
+        if not (is_round and x.numel() * self.out_features >= _LEAST_WORK and _is_plain(x)):
             return super().forward(x)
-        return (_Linear.apply if torch.is_grad_enabled() else _product)(x, self.weight, self.bias)
+        product = _Linear.apply if torch.is_grad_enabled() else _product
+        if x.ndim == 2:
+            return product(x, self.weight, self.bias)
+        return product(x.flatten(0, -2), self.weight, self.bias).unflatten(0, x.shape[:-1])
 
 
 class QuickTanh(nn.Tanh):

@@ -2,14 +2,16 @@
 env: jumanji:Knapsack-v1
 run: PPO
 stop:
-  time_total_s: 150
+  time_total_s: 60
 config:
+  env_config:
+    view: rllib_ext.envs.jax.views:knapsack
   num_env_runners: 0
   num_envs_per_env_runner: 256
   train_batch_size: 8192
   minibatch_size: 512
-  num_epochs: 2
-  lr: [[0, 2e-3], [2000000, 3e-4]]
+  num_epochs: 1
+  lr: [[0, 6e-3], [600000, 6e-3], [1500000, 1e-3]]
   gamma: 1.0
   lambda: 0.9
   use_kl_loss: false
@@ -21,7 +23,6 @@ config:
     fcnet_hiddens: [64]
 options:
   tables:
-    items: {fields: [weights, values], mask: action_mask}
-  ignore: [packed_items]
-  select: items
+    goods: {fields: [items], mask: fits}
+  select: goods
   position: false

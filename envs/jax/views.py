@@ -19,3 +19,12 @@ def tsp(observation: dict[str, Any]) -> dict[str, Any]:
         "unvisited": observation["action_mask"],
         "has_begun": has_begun,
     }
+
+
+def knapsack(observation: dict[str, Any]) -> dict[str, Any]:
+    """With the load so far, by which the worth of what is left can be told."""
+    return {
+        "items": jnp.stack([observation["weights"], observation["values"]], axis=1) * 4 - 2,
+        "fits": observation["action_mask"],
+        "load": 8 * jnp.mean(observation["weights"] * observation["packed_items"]) - 1,
+    }

@@ -3,12 +3,39 @@
 from rllib_ext.ragged.paths import ROWS, Path
 
 from .lists import Pooled
-from .ops import Tensor
+from .ops import Ops, Tensor
 from .run import Field, Run
 from .weights import Linear, Weights
 
 #: How many edges away a node can learn of another.
 ROUNDS = 3
+
+
+class _Round:
+    """One layer over both ends and the edge, of whose output each end hears half.
+
+    The ends' share is computed once for each node, since there are fewer nodes than edges.
+    """
+
+    def __init__(self, weights: Weights, edge: Field | None, width: int) -> None:
+        self.half = half = -(-width // 2)
+        self.source = Linear(weights.under("source"), width, 2 * half, gain=1.0)
+        self.target = Linear(weights.under("target"), width, 2 * half, gain=1.0)
+        self.edge = Linear(weights.under("edge"), edge.width, 2 * half, gain=0.5) if edge else None
+        self.update = Linear(weights.under("update"), 2 * half, width, gain=0.5)
+
+    def __call__(
+        self, ops: Ops, nodes: Tensor, edges: Tensor, source: Tensor, target: Tensor
+    ) -> Tensor:
+        sent = ops.gather(self.source(ops, nodes), source)
+        sent = sent + ops.gather(self.target(ops, nodes), target)
+        sent = ops.relu(sent + self.edge(ops, edges) if self.edge else sent)
+        heard = [
+            ops.segment_sum(ops.columns(sent, start, start + self.half), end, ops.count(nodes))
+            for start, end in ((0, target), (self.half, source))
+        ]
+        # The logarithm keeps a node's degree visible, and a hub's sum small.
+        return self.update(ops, ops.log1p(ops.concat(heard)))
 
 
 class MessagePassing(Pooled):
@@ -24,31 +51,17 @@ class MessagePassing(Pooled):
         position: bool,
     ) -> None:
         super().__init__(weights, (*path, "nodes"), [node], width, position)
-        self.edges, self.edge, self.hidden = (*path, "edges"), edge, width
-        inputs = 2 * width + (edge.width if edge else 0)
-        self.rounds = [
-            (
-                Linear(weights.under(f"message{index}"), inputs, 2 * width),
-                Linear(weights.under(f"update{index}"), 2 * width, width, gain=0.5),
-            )
-            for index in range(ROUNDS)
-        ]
+        self.edges, self.edge = (*path, "edges"), edge
+        self.rounds = [_Round(weights.under(f"round{n}"), edge, width) for n in range(ROUNDS)]
 
     def embed(self, run: Run) -> Tensor:
-        ops, nodes, width = run.ops, super().embed(run), self.hidden
+        ops, nodes = run.ops, super().embed(run)
         first_node = ops.gather(run.segments(self.path).starts, run.segments(self.edges).owner)
         links = ops.cast(run.column((*self.edges, ROWS, "edge_links")), "int64")
         source, target = (
             ops.reshape(ops.columns(links, i, i + 1), (-1,)) + first_node for i in (0, 1)
         )
-        edges = [self.edge(run)] if self.edge else []
-        for message, update in self.rounds:
-            ends = [ops.gather(nodes, source), ops.gather(nodes, target)]
-            sent = ops.relu(message(ops, ops.concat(ends + edges)))
-            heard = [
-                ops.segment_sum(ops.columns(sent, 0, width), target, ops.count(nodes)),
-                ops.segment_sum(ops.columns(sent, width, 2 * width), source, ops.count(nodes)),
-            ]
-            # The logarithm keeps a node's degree visible, and a hub's sum small.
-            nodes = nodes + update(ops, ops.log1p(ops.concat(heard)))
+        edges = self.edge(run) if self.edge else None
+        for update in self.rounds:
+            nodes = nodes + update(ops, nodes, edges, source, target)
         return nodes

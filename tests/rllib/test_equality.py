@@ -1,6 +1,7 @@
 """The collector against RLlib's own samplers, with the same model and weights."""
 
 import copy
+from operator import itemgetter
 
 import numpy as np
 import pytest
@@ -149,8 +150,11 @@ def test_rlmodule_episodes_metrics_and_train_batches(build, algorithm, actions, 
                 TrainingData(episodes=episodes)
             )["default_policy"]
             assert quick.keys() == slow.keys()
+            # PPO needs no sequence that is wholly masked.
+            is_thinned = model is LSTM and algorithm == "PPO"
+            kept = slow["loss_mask"].any(dim=1) if is_thinned else slice(None)
             for name in slow.keys() - {"obs", "action_logp"}:
-                assert_close(quick[name], slow[name], name)
+                assert_close(quick[name], tree.map_structure(itemgetter(kept), slow[name]), name)
 
 
 @pytest.mark.parametrize("actions", ACTIONS)

@@ -73,6 +73,9 @@ def on_policy_batch(
         batch |= convert_to_torch_tensor(
             tree.map_structure(sequences.pad, columns) if sequences else columns, device
         )
+        if sequences:  # One that holds only a last observation has done its job.
+            has_steps = np.flatnonzero(sequences.pad(is_step).any(axis=1))
+            batch = tree.map_structure(lambda column: column[has_steps], batch)
     return dict(batch)
 
 
