@@ -47,7 +47,9 @@ def parse(text: bytes | str, name: str) -> Any:
         return _copied(loader.construct_document(node))
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise SettingError(f"{name}{line}: {error.problem}") from None
+        pasted = isinstance(text, bytes) and "\xa0".encode() in text
+        hint = ". It has no-break spaces, as text from a web page may: retype them." * pasted
+        raise SettingError(f"{name}{line}: {error.problem}{hint}") from None
     except yaml.reader.ReaderError as error:
         raise SettingError(f"{name} is not UTF-8 or UTF-16 text: {error.reason}") from None
     except (SettingError, ValueError) as error:

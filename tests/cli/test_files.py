@@ -73,6 +73,7 @@ def test_set_reaches_every_part(read):
         ("#" * 2_000_000, "larger"),
         ("env: caf\xe9".encode("latin-1"), "not UTF-8"),
         ("env: a\n\tconfig: {}", "line 2"),
+        (CLEAN.replace(": ", ":\xa0"), "no-break spaces"),
         ("", "must hold keys"),
         (CLEAN + "stopp: {}", "'stop'"),
         (CLEAN + "  gama: 1\n  num_epoch: 2", "(?s)'gamma'.*'num_epochs'"),
