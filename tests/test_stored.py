@@ -1,4 +1,7 @@
-"""What a release has stored, every later one opens. `stored/N` holds samples of format version N."""
+"""What a release has stored, every later one opens.
+
+`stored/N` holds samples of format version N.
+"""
 
 import json
 import shutil

@@ -47,7 +47,10 @@ def record(lineup: Lineup, episodes: int, seed: int, path: Path) -> dict[str, An
     if path.suffix.lower() != ".gif":
         raise SettingError(f"--video writes a .gif file, not {path.name}.")
     lineup.config.env_config = {**lineup.config.env_config, "render_mode": "rgb_array"}
-    collector = lineup.collector(1, seed, _Camera)
+    try:
+        collector = lineup.collector(1, seed, _Camera)
+    except SettingError as error:
+        raise SettingError(f'--video passes render_mode="rgb_array". {error}') from error
     camera = collector.observer
     assert isinstance(camera, _Camera)
     camera.env, camera.episodes_left = collector.envs.envs[0], episodes

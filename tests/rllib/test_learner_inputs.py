@@ -9,9 +9,9 @@ import torch
 
 from rllib_ext import Layout, configure
 from rllib_ext.models import torch_resident
+from rllib_ext.rllib.new_stack.chunks import joined
 from rllib_ext.rllib.new_stack.replay import ColumnarReplayBuffer
 from rllib_ext.rllib.old_stack.learning import _prepared
-from rllib_ext.rllib.new_stack.chunks import joined
 from tests.rllib.test_training import EVERYTHING, LSTM
 from tests.spaces import member, random_space
 from tests.support import STACKS, Counting, Scripted, config_for, weights_of
