@@ -28,7 +28,7 @@ def agreement(name):
             algo.save(folder)
             policy = Trained(folder).policy("default_policy")
             assert compute_actions(algo, seen) == compute_actions(folder, seen)
-        ops = getattr(policy, "model", policy).ops
+        ops = policy.model.ops if contender == "modelv2" else policy.entities
         batch = ops.network.layout.pack(seen)
         on_cpu, on_cuda = (ops.to(to).encode(batch)[0].detach().cpu() for to in ("cpu", "cuda"))
         np.testing.assert_allclose(on_cuda, on_cpu, atol=1e-4)

@@ -54,7 +54,8 @@ class Cluster(ExitStack):
         node = self.enter_context(started(self.home, *arguments, command=command, **self.variables))
         said = ""
         while "will now block" not in said:
-            assert (line := node.stdout.readline()), said
+            line = node.stdout.readline()
+            assert line, said
             said += line
         return node
 

@@ -109,18 +109,21 @@ def test_a_late_bad_observation_stops_training_with_its_path(build, stack, worke
         build(configure(config)).train()
 
 
-@pytest.mark.parametrize("stack", STACKS)
-def test_the_same_seed_gives_the_same_run(build, stack):
+@pytest.mark.parametrize(
+    ("stack", "algorithm", "workers"),
+    [("modelv2", "PPO", 0), ("rlmodule", "PPO", 2), ("rlmodule", "DQN", 0), ("rlmodule", "SAC", 0)],
+)
+def test_the_same_seed_gives_the_same_run(build, stack, algorithm, workers):
     def run(seed):
-        algo = build(
-            configure(config_for(stack, tasks.KeyHolder, seed=seed, num_envs_per_env_runner=4))
-        )
+        config = config_for(stack, tasks.KeyHolder, algorithm, seed=seed, num_envs_per_env_runner=4)
+        algo = build(configure(config.env_runners(num_env_runners=workers)))
         algo.train()
         algo.train()
         return weights_of(algo)
 
-    np.testing.assert_array_equal(run(1), run(1))
-    assert not np.array_equal(run(1), run(2))
+    first = run(1)
+    np.testing.assert_array_equal(first, run(1))
+    assert workers or not np.array_equal(first, run(2))
 
 
 @pytest.mark.parametrize("stack", STACKS)

@@ -30,7 +30,7 @@ class Chunk(SingleAgentEpisode):
     is_terminated = is_truncated = False
 
     def __init__(self, shared: dict[str, Any], bounds: tuple[int, int, int], **facts: Any) -> None:
-        vars(self).update(facts, shared=shared, bounds=bounds)
+        self.__dict__.update(facts, shared=shared, bounds=bounds)
 
     def _buffer(self, column: Any, more: int = 0) -> Any:
         start, first, last = self.bounds
@@ -49,7 +49,7 @@ class Chunk(SingleAgentEpisode):
     _custom_data = cached_property(lambda self: dict[str, Any]())
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self)
+        return self.__dict__
 
     def __deepcopy__(self, memo: Any) -> Any:
         """Of its own steps alone."""
