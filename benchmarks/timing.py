@@ -3,7 +3,9 @@
 import argparse
 import logging
 import os
+import queue
 import statistics
+import threading
 import time
 import warnings
 from collections.abc import Callable, Mapping
@@ -48,6 +50,9 @@ def run(cases: Mapping[str, Callable[[str], None]], description: str | None) -> 
         parser.error(f"no case matches {patterns}")
     root = str(Path(__file__).resolve().parent.parent)
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [root, os.environ.get("PYTHONPATH")]))
+    # RLlib's learner threads outlive their algorithm, and end by timing out.
+    report = threading.excepthook
+    threading.excepthook = lambda fault: None if fault.exc_type is queue.Empty else report(fault)
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
 

@@ -1,9 +1,9 @@
 """`python node.py ADDRESS CPUS RESOURCES`: a further node. `ray start` refuses one on loopback."""
 
 import json
+import os
 import signal
 import sys
-import tempfile
 
 from ray._private.node import Node
 from ray._private.parameter import RayParams
@@ -15,7 +15,8 @@ settings = RayParams(
     num_cpus=int(cpus),
     resources=json.loads(resources),
     object_store_memory=200_000_000,
-    temp_dir=tempfile.mkdtemp(),  # Nodes that shared one would remove each other's copies of a job.
+    # Nodes that shared a folder would remove each other's copies of a job.
+    temp_dir=f"{os.environ['RAY_TMPDIR']}/{os.getpid()}",
     dashboard_agent_listen_port=0,
 )
 node = Node(settings, head=False)

@@ -6,6 +6,7 @@ import socket
 import sys
 from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -32,6 +33,8 @@ class Cluster(ExitStack):
         self.address = f"127.0.0.1:{self.port}"
         self.variables = {
             "HOME": str(home),
+            # Or Ray would leave this cluster's address where every later `ray.init()` looks.
+            "RAY_TMPDIR": self.enter_context(TemporaryDirectory(ignore_cleanup_errors=True)),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_AUTH_MODE": "token",
