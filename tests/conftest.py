@@ -1,4 +1,5 @@
 import os
+import secrets
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,8 @@ import pytest
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+# Or parallel test processes would race to write one into the home folder.
+os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
 ROOT = Path(__file__).resolve().parent.parent
 # For Ray's workers, which unpickle the tests' environments by name.
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))

@@ -53,7 +53,6 @@ _OTHER_STACKS = {
         "num_learners": "num_gpus",
     },
 }
-_MODULE_KEYS = [own.name for own in dataclasses.fields(DefaultModelConfig)]
 
 
 def imported(name: Any, setting: str) -> Any:

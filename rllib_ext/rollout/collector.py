@@ -91,7 +91,7 @@ class Collector:
     def collect_episodes(self, count: int) -> Rollout:
         """The first `count` episodes to begin after a reset.
 
-        The first to end would be the short.
+        The first to end would favour short ones.
         """
         self.needs_reset = True
         self._start()

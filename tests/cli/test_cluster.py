@@ -1,7 +1,6 @@
 """A real cluster of several nodes, all on loopback."""
 
 import json
-import secrets
 import socket
 import sys
 from contextlib import ExitStack
@@ -38,7 +37,7 @@ class Cluster(ExitStack):
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN": secrets.token_hex(32),
+            "no_proxy": "127.0.0.1",
             "PYTHONUNBUFFERED": "1",
             "RAY_health_check_period_ms": "1000",
         }

@@ -29,7 +29,6 @@ def test_train_then_move_evaluate_and_export(folder):
     assert all(
         line.startswith(("Training", "iteration", "Checkpoint", "Report", "Next"))
         for line in output.splitlines()
-        if "auth_token" not in line  # Ray says so once, when it makes one.
     ), output
     assert "already holds a run" in run(folder, "train", "mine.yaml", "--out", "first", status=1)
     moved = (folder / "first").rename(folder / "moved")

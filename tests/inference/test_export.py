@@ -49,9 +49,8 @@ def test_the_runner_acts_as_the_algorithm_and_its_checkpoint(
         for seed in range(41)
     ]
     expected = compute_actions(tmp_path / "saved", observations)
-    sources = [tmp_path / "saved"] + (
-        [] if algorithm in ("APPO", "IMPALA") else [algo]
-    )  # Those learn on.
+    learns_on = algorithm in ("APPO", "IMPALA")
+    sources = [tmp_path / "saved"] + ([] if learns_on else [algo])
     for source in sources:
         runner = ModelRunner(export(source, tmp_path / "policy.onnx"), deterministic=True)
         for actions in (

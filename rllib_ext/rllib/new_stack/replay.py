@@ -89,9 +89,8 @@ class Ring:
             % self.capacity
         )
         self.columns["successor"][before] = after
-        self.columns[Columns.OBS][after] = self.columns[Columns.NEXT_OBS][
-            before
-        ]  # One copy of its bytes.
+        # So that one copy of its bytes is kept.
+        self.columns[Columns.OBS][after] = self.columns[Columns.NEXT_OBS][before]
         if len(self._open) > 2 * self.capacity:  # Trajectories that were abandoned.
             self._open = {key: number for key, number in self._open.items() if number >= oldest}
 

@@ -168,9 +168,8 @@ class ColumnarRunner(RemoteWorker):
                     num_timesteps, self.config.count_steps_by == "agent_steps"
                 )
             else:
-                if (
-                    self.config.in_evaluation
-                ):  # As in RLlib, each evaluation meets the same episodes.
+                # As in RLlib, each evaluation meets the same episodes.
+                if self.config.in_evaluation:
                     collector.seed = self._first_seed()
                 rollout = collector.collect_episodes(num_episodes or 0)
         log_rollout(self.metrics, self.config, rollout, self._counted)
