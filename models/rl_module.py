@@ -157,7 +157,9 @@ def over_time(function: Callable[[Run, Tensor], Tensor], run: Run, outputs: Tens
 def _are_rows(observations: Any) -> bool:
     if not isinstance(observations, np.ndarray) or observations.dtype != object:
         return False
-    return observations.ndim > 1 and isinstance(observations.flat[0], bytes | Resident)
+    return observations.ndim > 1 and isinstance(
+        observations.flat[0], bytes | RaggedBatch | Resident
+    )
 
 
 class EntityRLModule(EntityModuleBase, DefaultAPPOTorchRLModule):

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rllib_ext.ragged import RaggedBatch
+from rllib_ext.ragged.numbered import read_numbered
 
 from .encoder import EntityNetwork, Run, Segments
 from .torch_attention import attend
@@ -45,9 +46,10 @@ class TorchOps(nn.Module):
         return self.network.encode(self, arrays)
 
     def encode_rows(self, rows: np.ndarray) -> tuple[Tensor, Run]:
-        """From packed or resident rows, under any leading axes."""
-        if isinstance(resident := rows.flat[0], Resident):
-            return self.network.encode(self, resident.cut(rows[..., 1].ravel().astype(np.int64)))
+        """From packed or numbered rows, under any leading axes."""
+        if isinstance(rows.flat[0], Resident):
+            resident, numbers = read_numbered(rows)
+            return self.network.encode(self, resident.cut(numbers))
         return self.encode(self.network.layout.from_rows(rows))
 
     def weight(self, name: str) -> Tensor:

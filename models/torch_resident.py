@@ -3,18 +3,18 @@
 import numpy as np
 import torch
 
-from rllib_ext.ragged import Layout
+from rllib_ext.ragged import RaggedBatch
+from rllib_ext.ragged.numbered import numbered_rows
 from rllib_ext.ragged.paths import Path
 
-#: Kinds of device. On a CPU, joining packed rows is as quick.
+#: Kinds of device. On a CPU, numpy cuts a minibatch more quickly.
 RESIDENT_ON = {"cuda", "mps"}
 
 
 class Resident:
-    def __init__(self, layout: Layout, rows: np.ndarray, device: torch.device) -> None:
-        batch, self.device = layout.from_rows(rows), device
-        self.columns = batch.columns
-        self.tensors = [torch.from_numpy(_indexable(array)).to(device) for array in batch.arrays]
+    def __init__(self, batch: RaggedBatch, device: torch.device) -> None:
+        self.columns, self.take, self.device = batch.columns, batch.take, device
+        self.tensors = [torch.tensor(_indexable(array), device=device) for array in batch.arrays]
         bounds = batch.bounds()
         #: By list, its rows in each observation. The host's copy gives sizes without waiting.
         self.counts = {path: np.diff(edges) for path, edges in bounds.items() if path is not None}
@@ -46,12 +46,6 @@ def keeps_resident(device: torch.device) -> bool:
     return torch.device(device).type in RESIDENT_ON
 
 
-def resident_rows(layout: Layout, rows: np.ndarray, device: torch.device) -> np.ndarray:
-    """In place of each packed row, the pair of a `Resident` and its number there.
-
-    RLlib slices and shuffles these as it does rows, so the upload lives as long as its batch.
-    """
-    pairs = np.empty((*rows.shape[:-1], 2), object)
-    pairs[..., 0] = Resident(layout, rows, device)
-    pairs[..., 1] = np.arange(pairs.size // 2).reshape(rows.shape[:-1])
-    return pairs
+def rows_for(device: torch.device, batch: RaggedBatch, numbers: np.ndarray) -> np.ndarray:
+    """Numbered rows for a learner on `device`. An upload lives as long as they do."""
+    return numbered_rows(Resident(batch, device) if keeps_resident(device) else batch, numbers)

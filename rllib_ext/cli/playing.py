@@ -15,9 +15,10 @@ from rllib_ext.rllib.environments import env_factory, make_group, policy_spaces
 from rllib_ext.rllib.heuristics import RANDOM, Script, scripted_lane, scripts
 from rllib_ext.rllib.self_play import Matchmaker
 from rllib_ext.rllib.trained import Trained
-from rllib_ext.rollout.collector import Collector
+from rllib_ext.rollout.collector import Collector, Rollout
 from rllib_ext.rollout.groups import Observer
 from rllib_ext.rollout.lanes import Lane
+from rllib_ext.rollout.ledger import completed, joined_tallies
 from rllib_ext.rollout.records import AgentID, Episode, PolicyID
 
 _MOST_COPIES = 32
@@ -107,36 +108,38 @@ class Lineup:
     def play(self, episodes: int, seed: int = 0) -> dict[str, Any]:
         collector = self.collector(episodes, seed)
         try:
-            return summary(collector.collect_episodes(episodes).ended)
+            return summary(collector.collect_episodes(episodes))
         finally:
             collector.envs.close()
 
     def play_briefly(self, episodes: int, seconds: float) -> dict[str, Any] | None:
         """As `play`, with fewer episodes where they are long, and None where not one ends."""
         collector = self.collector(1, seed=0)
-        ended: list[Episode] = []
-        deadline = time.monotonic() + seconds
+        rollouts, ended, deadline = [], 0, time.monotonic() + seconds
         try:
-            while len(ended) < episodes and time.monotonic() < deadline:
-                ended += collector.collect_steps(20).ended
+            while ended < episodes and time.monotonic() < deadline:
+                rollouts.append(collector.collect_steps(20))
+                ended += len(rollouts[-1].ended)
         finally:
             collector.envs.close()
-        return summary(ended) if ended else None
+        return summary(*rollouts) if ended else None
 
 
-def summary(episodes: list[Episode]) -> dict[str, Any]:
-    episodes = [episode for episode in episodes if episode.outcome != "failed"]
-    returns = np.array([episode.total_reward for episode in episodes])
+def summary(*rollouts: Rollout) -> dict[str, Any]:
+    tallies = completed(joined_tallies([rollout.episodes for rollout in rollouts]))
+    records = {id_: own for rollout in rollouts for id_, own in rollout.records.items()}
+    episodes = [records[id_] for id_ in tallies["id"].tolist() if records]
+    returns = tallies["total_reward"]
     figures: dict[str, Any] = {
-        "episodes": len(episodes),
+        "episodes": len(tallies),
         **{
             f"episode_return_{name}": float(getattr(returns, name)())
             for name in ("mean", "std", "min", "max")
         },
         "episode_return_stderr": float(returns.std() / np.sqrt(max(len(returns) - 1, 1))),
-        "episode_len_mean": float(np.mean([episode.length for episode in episodes])),
+        "episode_len_mean": float(tallies["length"].mean()),
     }
-    if episodes[0].lives and episodes[0].lives[0].agent_id is not None:
+    if episodes and episodes[0].lives and episodes[0].lives[0].agent_id is not None:
         names = sorted({life.policy_id for episode in episodes for life in episode.lives})
         figures["policies"] = {name: _standing(name, episodes) for name in names}
     return figures

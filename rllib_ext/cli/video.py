@@ -55,7 +55,7 @@ def record(lineup: Lineup, episodes: int, seed: int, path: Path) -> dict[str, An
     assert isinstance(camera, _Camera)
     camera.env, camera.episodes_left = collector.envs.envs[0], episodes
     try:
-        figures = summary(collector.collect_episodes(episodes).ended)
+        figures = summary(collector.collect_episodes(episodes))
     finally:
         collector.envs.close()
     rate = (getattr(camera.env, "metadata", None) or {}).get("render_fps") or 10

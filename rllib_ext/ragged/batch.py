@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from io import BytesIO
+from typing import cast
 
 import numpy as np
 
 from .node import Column
+from .numbered import are_numbered, read_numbered
 from .paths import Path, column_name
 
 
@@ -41,8 +43,7 @@ class RaggedBatch:
             arrays.append(array.take(items, axis=0))
             if column.holds_lengths:
                 lengths = arrays[-1]
-                shifts = np.repeat(array.cumsum()[items] - lengths.cumsum(), lengths)
-                chosen[column.path] = shifts + np.arange(len(shifts))
+                chosen[column.path] = ranges(array.cumsum()[items] - lengths, lengths)
         return RaggedBatch(self.columns, arrays, len(indices))
 
     @staticmethod
@@ -61,22 +62,30 @@ class RaggedBatch:
                 bounds[column.path] = np.concatenate(([0], array.cumsum()))[bounds[column.within]]
         return bounds
 
-    def to_rows(self) -> np.ndarray:
-        """A (count, columns) object array of bytes, which RLlib can slice, shuffle and join."""
-        rows = np.empty((self.count, len(self.columns)), object)
-        bounds = self.bounds()
+    def to_rows(self, after: np.ndarray | None = None) -> np.ndarray:
+        """A (count, columns) object array of bytes, which RLlib can slice, shuffle and join.
+
+        It begins with the rows `after`, if those are given.
+        """
+        start = 0 if after is None else len(after)
+        rows = np.empty((start + self.count, len(self.columns)), object)
+        rows[:start] = after
+        sizes = {within: edges[1:] - edges[:-1] for within, edges in self.bounds().items()}
         for index, (column, array) in enumerate(zip(self.columns, self.arrays, strict=True)):
-            if column.within is None and (size := item_bytes(column)):
-                rows[:, index] = np.frombuffer(array.tobytes(), f"V{size}")  # Becomes bytes.
-                continue
-            items = bounds[column.within]
-            data, cuts = array.tobytes(), (items * item_bytes(column)).tolist()
-            rows[:, index] = [data[start:end] for start, end in pairwise(cuts)]
+            data, size = array.tobytes(), item_bytes(column)
+            if column.within is None and size:
+                rows[start:, index] = np.frombuffer(data, f"V{size}")  # Becomes bytes.
+            else:
+                cells = map(BytesIO(data).read, (sizes[column.within] * size).tolist())
+                rows[start:, index] = np.fromiter(cells, object, self.count)
         return rows
 
     @staticmethod
     def from_rows(columns: tuple[Column, ...], rows: np.ndarray) -> "RaggedBatch":
-        """The inverse of `to_rows`, over any leading axes. RLlib's padding reads as blank rows."""
+        """From packed or numbered rows, over any leading axes. RLlib's padding reads as blank."""
+        if are_numbered(rows):
+            source, numbers = read_numbered(rows)
+            return cast(RaggedBatch, source.take(numbers))
         rows = rows.reshape(-1, len(columns))
         return RaggedBatch.from_cells(columns, rows.T.tolist(), len(rows))
 
@@ -98,6 +107,12 @@ class RaggedBatch:
             if column.holds_lengths:
                 counts[column.path] = int(arrays[-1].sum())
         return RaggedBatch(columns, arrays, count)
+
+
+def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """`arange(start, start + length)` of each pair, end to end."""
+    shifts = (starts + lengths - lengths.cumsum()).repeat(lengths)
+    return np.asarray(shifts + np.arange(len(shifts)))
 
 
 def item_bytes(column: Column) -> int:

@@ -228,7 +228,8 @@ class Flags(Leaf, kind="flags"):
         return np.dtype(np.int8)
 
     def narrow(self, array: np.ndarray) -> np.ndarray:
-        self.require((array == 0) | (array == 1), array)
+        if array.dtype != bool:
+            self.require((array == 0) | (array == 1), array)
         return array.astype(np.int8, copy=False)
 
     def row(self) -> "Flags":

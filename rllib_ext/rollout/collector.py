@@ -2,35 +2,35 @@
 
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import count
+
+import numpy as np
 
 from .groups import EnvGroup, Observer
 from .lanes import Lane, ModelLane
+from .ledger import FAILED, RUNNING, completed, joined_tallies
 from .log import Fragment, Log
 from .records import Arrivals, Episode, PolicyID
-
-
-class Span(NamedTuple):
-    """The steps of an episode that one rollout holds."""
-
-    episode: Episode
-    start: int
-    stop: int
 
 
 @dataclass
 class Rollout:
     #: Of the policies that keep a log and made steps.
     fragments: dict[PolicyID, Fragment]
-    spans: list[Span]
-    #: In the order in which they ended. Failed ones are among them.
-    ended: list[Episode]
+    #: A `TALLY` for each: those that ended, failed ones among them, then those that go on.
+    episodes: np.ndarray
+    #: By id. Empty for environments of one agent that no observer watches.
+    records: dict[int, Episode]
+
+    @property
+    def ended(self) -> np.ndarray:
+        return self.episodes[: np.count_nonzero(self.episodes["outcome"] != RUNNING)]
 
     @property
     def env_steps(self) -> int:
-        return sum(span.stop - span.start for span in self.spans)
+        return int((self.episodes["length"] - self.episodes["handed_over"]).sum())
 
 
 class Collector:
@@ -44,6 +44,7 @@ class Collector:
         seed: int | None = None,
     ) -> None:
         self.envs, self.lanes, self.observer = envs, lanes, observer or Observer()
+        self.ledger = envs.ledger
         envs.attach(lanes, self.observer)
         #: Used up by the next reset.
         self.seed = seed
@@ -57,10 +58,12 @@ class Collector:
         #: both.
         self.totals: dict[str, float] = defaultdict(float)
 
-    def keep_steps(self, lane: ModelLane, keep: bool, lookback: int = 0) -> None:
+    def keep_steps(
+        self, lane: ModelLane, keep: bool, lookback: int = 0, in_rows: bool = False
+    ) -> None:
         """Whether rollouts hold a policy's steps. A change starts new episodes."""
         if keep != (lane.log is not None):
-            lane.log = Log(lane.layout, lookback) if keep else None
+            lane.log = Log(lane.layout, lookback, in_rows) if keep else None
             self.needs_reset = True
 
     def collect_steps(self, steps: int, by_agent: bool = False) -> Rollout:
@@ -69,48 +72,51 @@ class Collector:
         goal = self._count(by_agent) + steps
         while self._count(by_agent) < goal:
             self._advance()
-        self.envs.update_episodes()
-        ended, self.envs.ended = self.envs.ended, []
-        ongoing = [episode for episode in self.envs.episodes.values() if not episode.outcome]
-        return self._hand_over(ended, ongoing)
+        episodes = joined_tallies([self.ledger.take_ended(), self.ledger.take_running()])
+        return self._hand_over(episodes, whole_only=False)
 
     def collect_whole(self, steps: int, by_agent: bool = False) -> Rollout:
         """Whole episodes of at least `steps` in all. The others wait for the next call."""
         self._start()
-        taken = 0
+        endings, taken = self._endings(), 0
         while steps > 0:
-            while len(self.envs.ended) <= taken:
-                self._advance()
-            episode = self.envs.ended[taken]
-            taken += 1
-            if episode.outcome != "failed":
-                steps -= sum(life.steps for life in episode.lives) if by_agent else episode.length
-        ended, self.envs.ended = self.envs.ended[:taken], self.envs.ended[taken:]
-        return self._hand_over(ended)
+            tally, taken = next(endings), taken + 1
+            if tally["outcome"] != FAILED:
+                steps -= self.ledger.agent_steps(tally) if by_agent else tally["length"]
+        return self._hand_over(self.ledger.take_ended(taken), whole_only=True)
 
-    def collect_episodes(self, count: int) -> Rollout:
-        """The first `count` episodes to begin after a reset.
+    def collect_episodes(self, wanted: int) -> Rollout:
+        """The first `wanted` episodes to begin after a reset.
 
         The first to end would favour short ones.
         """
-        self.needs_reset = True
+        self.needs_reset, awaited = True, self.ledger.next_id
         self._start()
-        ended: list[Episode] = []
-        while count > 0:
-            while len(self.envs.begun) <= len(ended) or not self.envs.begun[len(ended)].outcome:
-                self._advance()
-            ended.append(self.envs.begun[len(ended)])
-            count -= ended[-1].outcome != "failed"
+        endings, outcomes = self._endings(), dict[int, int]()
+        while wanted > 0:
+            while awaited not in outcomes:
+                tally = next(endings)
+                outcomes[int(tally["id"])] = int(tally["outcome"])
+            wanted -= outcomes.pop(awaited) != FAILED
+            awaited += 1
         self.needs_reset = True
-        return self._hand_over(ended)
+        ended = self.ledger.take_ended()
+        ended = ended[ended["id"].argsort()]
+        return self._hand_over(ended[ended["id"] < awaited], whole_only=True)
+
+    def _endings(self) -> Iterator[np.void]:
+        """Episodes in the order in which they end. Makes as many steps as that takes."""
+        for index in count():
+            while len(self.ledger.ended) <= index:
+                self._advance()
+            yield from self.ledger.ended[index]
 
     def _count(self, by_agent: bool) -> int:
         return self.agent_steps if by_agent else self.env_steps
 
     def _start(self) -> None:
-        self.envs.begun.clear()
         if self.needs_reset:
-            self.envs.ended.clear()
+            self.ledger.clear()
             for lane in self.lanes.values():
                 lane.clear()
             self._deliver(self.envs.reset(self.seed))
@@ -140,18 +146,17 @@ class Collector:
         for arrivals in all_arrivals:
             self.lanes[arrivals.policy_id].receive(arrivals)
 
-    def _hand_over(self, ended: list[Episode], ongoing: list[Episode] | None = None) -> Rollout:
-        whole = [episode for episode in ended if episode.outcome != "failed"]
-        if len(self.lanes) > 1:
-            self.matches += [episode.mean_returns() for episode in whole]
+    def _hand_over(self, episodes: np.ndarray, whole_only: bool) -> Rollout:
+        records, has_failed = self.ledger.take_records(episodes), episodes["outcome"] == FAILED
+        only = None
+        if whole_only:
+            only = episodes["id"][~has_failed]
+            episodes["handed_over"][has_failed] = episodes["length"][has_failed]
+        if len(self.lanes) > 1 and records:
+            self.matches += [records[i].mean_returns() for i in completed(episodes)["id"].tolist()]
         fragments = {}
         for policy_id, lane in self.lanes.items():
             log = lane.log if isinstance(lane, ModelLane) else None
-            if log and (fragment := log.cut(set(whole) if ongoing is None else None)):
+            if log and (fragment := log.cut(episodes["id"][has_failed], only)):
                 fragments[policy_id] = fragment
-        spans = []
-        for episode in whole if ongoing is None else ended + ongoing:
-            if episode.length > episode.handed_over:
-                spans.append(Span(episode, episode.handed_over, episode.length))
-                episode.handed_over = episode.length
-        return Rollout(fragments, spans, ended)
+        return Rollout(fragments, episodes, records)

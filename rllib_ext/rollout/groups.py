@@ -14,6 +14,7 @@ from rllib_ext.errors import InputError
 from rllib_ext.ragged.node import brief
 
 from .lanes import Lane
+from .ledger import FAILED, Ledger
 from .records import AgentID, Arrivals, Episode, Life, Orders, PolicyID
 
 logger = logging.getLogger(__name__)
@@ -33,7 +34,7 @@ class Step(NamedTuple):
 
 
 class Observer:
-    """Told of episodes' lives. `started` and `stepped` are called only if `watches_steps`."""
+    """Called only if it `watches_steps`. With many agents, `created` always is."""
 
     watches_steps = False
 
@@ -70,11 +71,7 @@ class EnvGroup(ABC):
     def __init__(self, envs: list[Any], settings: EnvSettings, num_envs: int | None = None) -> None:
         self.envs, self.settings = envs, settings
         self.num_envs = num_envs or len(envs)
-        #: Each environment's current episode.
-        self.episodes: dict[int, Episode] = {}
-        #: Episodes that began or ended, until the collector takes them.
-        self.begun: list[Episode] = []
-        self.ended: list[Episode] = []
+        self.ledger = Ledger(self.num_envs)
         self._failures: dict[int, int] = {}
 
     @property
@@ -92,25 +89,24 @@ class EnvGroup(ABC):
     def step(self, orders: Mapping[PolicyID, Orders]) -> tuple[list[Arrivals], int]:
         """Step and, where an episode ends, reset. Also returns the number of steps made."""
 
-    def update_episodes(self) -> None:  # noqa: B027 (most groups are always up to date)
-        """Bring the lengths and rewards of the current episodes up to date."""
-
     def close(self) -> None:
         for env in self.envs:
             env.close()
 
-    def _begin(self, index: int) -> Episode:
-        episode = self.episodes[index] = Episode(index)
-        self.begun.append(episode)
+    def _record(self, index: int, id_: int) -> Episode:
+        episode = self.ledger.records[id_] = Episode(index, id_)
         self.observer.created(episode)
         return episode
 
-    def _end(self, episode: Episode, outcome: Any) -> None:
-        episode.end(outcome)
-        if self._failures and outcome != "failed":
-            self._failures.pop(episode.env_index, None)
-        self.ended.append(episode)
-        self.observer.ended(episode)
+    def _end(self, indices: np.ndarray, outcomes: Any) -> None:
+        self.ledger.end(indices, outcomes)
+        if self._failures or self.observer.watches_steps:
+            tallies = self.ledger.ended[-1][["id", "outcome"]].tolist()
+            for index, (id_, outcome) in zip(indices.tolist(), tallies, strict=True):
+                if outcome != FAILED:
+                    self._failures.pop(index, None)
+                    if self.observer.watches_steps:
+                        self.observer.ended(self.ledger.records[id_])
 
     def _actions(self, policy_id: PolicyID, orders: Orders) -> list[Any]:
         return self.lanes[policy_id].actions.split(orders.arrays)
@@ -129,9 +125,7 @@ class EnvGroup(ABC):
     def _replace(self, index: int, error: Exception) -> None:
         if self.settings.restart is None or isinstance(error, InputError):
             raise error
-        episode = self.episodes.get(index)
-        self.update_episodes()
-        made_headway = episode is not None and episode.length >= _HEADWAY
+        made_headway = self.ledger.current["length"][index] >= _HEADWAY
         self._failures[index] = 1 if made_headway else self._failures.get(index, 0) + 1
         if self._failures[index] > MAX_RESTARTS:
             trace = "".join(traceback.format_exception(error, limit=-2)).rstrip()

@@ -139,6 +139,8 @@ class HeuristicLane(Lane):
     def _decide(self, waiting: Waiting, record: bool) -> Orders:
         raw = self.layout.unpack(waiting.observations) if waiting.raw is None else waiting.raw
         lives = waiting.lives.tolist()
+        for life in waiting.lives[waiting.fresh]:
+            life.state = None
         actions = self.heuristic.choose(raw, lives, self.name)
         arrays = checked_actions(self.choices, waiting.observations, actions, lives, self.name)
         if record:

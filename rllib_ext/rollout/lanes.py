@@ -35,7 +35,7 @@ class Lane:
         if arrivals.observations is None:
             return
         a = arrivals
-        waiting = Waiting(a.lives, a.slots, arrivals.observations, a.raw, a.fresh, a.rewards)
+        waiting = Waiting(a.lives, a.slots, arrivals.observations, a.raw, a.steps == 0, a.rewards)
         done = a.terminated | a.truncated
         if done.any():
             waiting = _take(waiting, np.flatnonzero(~done))

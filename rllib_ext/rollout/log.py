@@ -1,39 +1,55 @@
 """One policy's steps, logged as they come and regrouped by agent when a rollout ends."""
 
-from collections.abc import Container
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rllib_ext.ragged import Layout, RaggedBatch
+from rllib_ext.ragged.batch import ranges
 
-from .records import Arrivals, Episode, Life
+from .records import Arrivals
 
-_ARRIVAL_COLUMNS = ("lives", "slots", "times", "rewards", "terminated", "truncated", "infos")
+_IDENTITY = ("slots", "episode_ids", "ranks", "steps")
+_CONTENT = ("times", "rewards", "terminated", "truncated", "infos")
+
+Table = dict[str, np.ndarray]
 
 
-class Trajectory(NamedTuple):
-    """Entries `start` to `last` of a fragment. Those before `first` are lookback."""
+class Trajectories(NamedTuple):
+    """Each is entries `start` to `last` of a fragment. Those before `first` are lookback."""
 
-    life: Life
-    start: int
-    first: int
-    last: int
+    starts: np.ndarray
+    firsts: np.ndarray
+    lasts: np.ndarray
     #: The agent's steps before entry `first`.
-    steps_before: int
+    steps_before: np.ndarray
+    episode_ids: np.ndarray
+    ranks: np.ndarray
+
+    def take(self, indices: Any) -> "Trajectories":
+        return Trajectories(*(column[indices] for column in self))
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.asarray(self.lasts - self.firsts)
+
+    def steps(self) -> np.ndarray:
+        """The entry at which each new step starts."""
+        return ranges(self.firsts, self.lengths)
 
 
 @dataclass
 class Fragment:
     """One entry for each observation, with what came with it and what was decided on it.
 
-    So step `i` is `rows[i]` and `decisions[key][i]`, then `rewards[i + 1]` and `rows[i + 1]`.
+    So step `i` is `observations[places[i]]` and `decisions[key][i]`, then `rewards[i + 1]`.
     """
 
-    trajectories: list[Trajectory]
-    rows: np.ndarray
+    trajectories: Trajectories
+    #: Packed rows or a `RaggedBatch`, as the log keeps them, in the order in which they came.
+    observations: Any
+    places: np.ndarray
     times: np.ndarray
     rewards: np.ndarray
     terminated: np.ndarray
@@ -41,24 +57,22 @@ class Fragment:
     infos: np.ndarray
     decisions: dict[Any, np.ndarray]
 
-    def steps(self) -> tuple[np.ndarray, np.ndarray]:
-        """The entry at which each new step starts, and the number of steps in each trajectory."""
-        firsts, lasts = np.array([(t.first, t.last) for t in self.trajectories]).reshape(-1, 2).T
-        lengths = lasts - firsts
-        return np.repeat(lasts - lengths.cumsum(), lengths) + np.arange(lengths.sum()), lengths
-
 
 class Log:
     """`lookback` is how many of an agent's earlier steps each fragment repeats."""
 
-    def __init__(self, layout: Layout, lookback: int = 0) -> None:
-        self.layout, self.lookback = layout, lookback
+    def __init__(self, layout: Layout, lookback: int = 0, in_rows: bool = False) -> None:
+        self.layout, self.lookback, self.in_rows = layout, lookback, in_rows
         self.clear()
 
     def clear(self) -> None:
         self._arrivals: list[Arrivals] = []
         self._decisions: list[tuple[np.ndarray, dict[Any, np.ndarray]]] = []
-        self._kept: dict[str, np.ndarray] = {}
+        #: Entries from before the last cut, and which of them are only lookback.
+        self._kept: Table = {}
+        self._is_lookback = np.zeros(0, bool)
+        none = self.layout.blank_rows(0)
+        self._kept_observations: Any = none if self.in_rows else self.layout.from_rows(none)
         self._size = 0
         #: Each slot's newest entry.
         self._newest = np.zeros(0, np.int64)
@@ -77,75 +91,101 @@ class Log:
     def decide(self, slots: np.ndarray, columns: dict[Any, np.ndarray]) -> None:
         self._decisions.append((self._newest[slots], columns))
 
-    def cut(self, episodes: Container[Episode] | None = None) -> Fragment | None:
-        """Hand over the new steps of `episodes`, by default of all, and keep what is needed."""
+    def cut(self, failed: np.ndarray, only: np.ndarray | None = None) -> Fragment | None:
+        """Hand over the new steps, and keep what is needed. Both arguments are episodes' ids."""
         if not self._decisions:
             return None
-        table, decisions = self._sorted_entries()
-        lives = table["lives"]
-        bounds = [0, *(np.flatnonzero(lives[1:] != lives[:-1]) + 1).tolist(), len(lives)]
-        trajectories = []
-        keep = np.zeros(len(lives), bool)
-        for start, stop in pairwise(bounds):
-            life, last = lives[start], stop - 1
-            if episodes is not None and life.episode not in episodes:
-                keep[start:stop] = life.episode.outcome != "failed"
-                continue
-            first = start + life.lookback
-            if last > first:
-                trajectories.append(Trajectory(life, start, first, last, life.handed_over))
-                life.handed_over += last - first
-                table["truncated"][last] |= (
-                    life.episode.outcome == "failed" and not table["terminated"][last]
-                )
-            if not life.over:
-                life.lookback = min(self.lookback, last - start)
-                keep[last - life.lookback : stop] = True
-        self._keep(table, decisions, np.flatnonzero(keep))
-        del table["lives"], table["slots"]
-        return Fragment(trajectories, decisions=decisions, **table) if trajectories else None
+        table, order = self._sorted_entries()
+        decisions = self._sorted_decisions(order)
+        observations, places = self._observations(order)
+        is_lookback = np.append(self._is_lookback, False).take(order, mode="clip")
+        found = _trajectories(table, is_lookback)
+        lasts = found.lasts
+        has_failed, is_due = np.zeros(len(lasts), bool), np.ones(len(lasts), bool)
+        if len(failed):
+            has_failed = np.isin(found.episode_ids, failed)
+            table["truncated"][lasts] |= has_failed & ~table["terminated"][lasts]
+        if only is not None:
+            is_due = np.isin(found.episode_ids, only)
+        is_over = table["terminated"][lasts] | table["truncated"][lasts]
+        starts = np.where(is_due, np.maximum(found.starts, lasts - self.lookback), found.starts)
+        kept = ranges(starts, np.where(has_failed | is_over & is_due, 0, lasts + 1 - starts))
+        due = found.take(is_due & (lasts > found.firsts))
+        is_lookback[due.steps()] = True
+        self._keep(table, decisions, kept)
+        self._is_lookback = is_lookback[kept]
+        self._kept_observations = (
+            observations[places[kept]] if self.in_rows else observations.take(places[kept])
+        )
+        content = {name: table[name] for name in _CONTENT}
+        fragment = Fragment(due, observations, places, decisions=decisions, **content)
+        return fragment if len(due.lasts) else None
 
-    def _sorted_entries(self) -> tuple[dict[str, np.ndarray], dict[Any, np.ndarray]]:
-        parts = {name: [getattr(a, name) for a in self._arrivals] for name in _ARRIVAL_COLUMNS}
-        parts["rows"] = [self._new_rows()]
-        table = {
-            name: np.concatenate([self._kept[name], *arrays] if self._kept else arrays)
-            for name, arrays in parts.items()
-        }
-        order = np.argsort(table["slots"], kind="stable")
-        table = {name: column.take(order, axis=0) for name, column in table.items()}
-        if any(arrivals.observations is None for arrivals in self._arrivals):
-            unseen = np.flatnonzero(np.equal(table["rows"][:, 0], None))  # type: ignore[call-overload]
-            table["rows"][unseen] = table["rows"][unseen - 1]
-        places = np.empty_like(order)
-        places[order] = np.arange(len(order))
+    def _sorted_entries(self) -> tuple[Table, np.ndarray]:
+        """All entries by slot, and where in the log each was."""
+        table = {}
+        for name in _IDENTITY + _CONTENT:
+            new = [getattr(arrivals, name) for arrivals in self._arrivals]
+            table[name] = np.concatenate([self._kept[name], *new] if self._kept else new)
+        # numpy sorts small integers in linear time.
+        order = table["slots"].astype(np.min_scalar_type(len(self._newest))).argsort(kind="stable")
+        return {name: column.take(order) for name, column in table.items()}, order
+
+    def _sorted_decisions(self, order: np.ndarray) -> dict[Any, np.ndarray]:
+        """Zeros where nothing was decided, or an earlier rollout had other outputs."""
+        entries = np.concatenate([entries for entries, _ in self._decisions])
+        sources = np.full(len(order), len(entries))
+        sources[entries] = np.arange(len(entries))
+        sources = sources[order]
         decisions = {}
-        # An earlier rollout may have had other outputs, if it did not explore or played at random.
         for key, newest in self._decisions[-1][1].items():
-            made = [
-                (entries, columns[key]) for entries, columns in self._decisions if key in columns
+            zero = np.zeros((1, *newest.shape[1:]), newest.dtype)
+            parts = [
+                columns[key] if key in columns else zero.repeat(len(own), axis=0)
+                for own, columns in self._decisions
             ]
-            entries, values = map(np.concatenate, zip(*made, strict=True))
-            decisions[key] = np.zeros((len(order), *newest.shape[1:]), newest.dtype)
-            decisions[key][places[entries]] = values
-        return table, decisions
+            values = np.concatenate([*parts, zero], dtype=newest.dtype, casting="unsafe")
+            decisions[key] = values.take(sources, axis=0)
+        return decisions
 
-    def _new_rows(self) -> np.ndarray:
-        seen = [a.observations for a in self._arrivals if a.observations is not None]
-        rows = RaggedBatch.concatenate(seen).to_rows() if seen else self.layout.blank_rows(0)
-        if len(seen) == len(self._arrivals):
-            return rows
-        has_row = [np.full(len(a.slots), a.observations is not None) for a in self._arrivals]
-        with_gaps = np.empty((sum(map(len, has_row)), rows.shape[1]), object)
-        with_gaps[np.concatenate(has_row)] = rows
-        return with_gaps
+    def _observations(self, order: np.ndarray) -> tuple[Any, np.ndarray]:
+        """All of them, and each sorted entry's place among those."""
+        earlier = self._kept_observations
+        new = [a.observations for a in self._arrivals if a.observations is not None]
+        joined: Any
+        if not self.in_rows:
+            joined = RaggedBatch.concatenate([earlier, *new])
+        else:
+            joined = RaggedBatch.concatenate(new).to_rows(after=earlier) if new else earlier
+        if len(new) == len(self._arrivals):
+            return joined, order
+        # An agent that ended with no observation repeats its last.
+        is_seen = np.repeat(
+            [True, *(a.observations is not None for a in self._arrivals)],
+            [len(earlier), *(len(a.slots) for a in self._arrivals)],
+        )
+        places, unseen = (is_seen.cumsum() - 1)[order], np.flatnonzero(~is_seen[order])
+        places[unseen] = places[unseen - 1]
+        return joined, places
 
-    def _keep(
-        self, table: dict[str, np.ndarray], decisions: dict[Any, np.ndarray], kept: np.ndarray
-    ) -> None:
+    def _keep(self, table: Table, decisions: dict[Any, np.ndarray], kept: np.ndarray) -> None:
         self._arrivals, self._size = [], len(kept)
         self._kept = {name: column[kept] for name, column in table.items()}
         entries = np.arange(len(kept))
         self._decisions = [(entries, {key: column[kept] for key, column in decisions.items()})]
         self._newest[:] = 0
         np.maximum.at(self._newest, self._kept["slots"], entries)
+
+
+def _trajectories(table: Table, is_lookback: np.ndarray) -> Trajectories:
+    """One for each life among the sorted entries."""
+    slots, steps = table["slots"], table["steps"]
+    is_start = steps == 0
+    is_start[:1] = True
+    is_start[1:] |= slots[1:] != slots[:-1]
+    starts = np.flatnonzero(is_start)
+    lasts = np.append(starts, len(slots))[1:] - 1
+    firsts = starts + np.add.reduceat(is_lookback, starts, dtype=np.int64)
+    return Trajectories(
+        starts, firsts, lasts, steps[firsts], table["episode_ids"][starts], table["ranks"][starts]
+    )

@@ -10,6 +10,7 @@ from rllib_ext.errors import InputError, SettingError, suggestion
 from rllib_ext.ragged.node import brief
 
 from .groups import EnvGroup, EnvSettings, Step, require_step_result
+from .ledger import FAILED, RUNNING, TERMINATED, TRUNCATED
 from .records import AgentID, Arrivals, Episode, Life, Orders, PolicyID, objects
 from .single_agent import copied_infos
 
@@ -17,13 +18,14 @@ ALL = "__all__"
 #: How many steps in a row an environment may ask no agent for anything.
 MAX_IDLE_STEPS = 100_000
 
-#: A life, its observation, the episode's length, fresh, reward, terminated, truncated, info.
-_Entry = tuple[Life, Any, int, bool, float, bool, bool, Any]
+#: A life, its observation, the episode's length, reward, terminated, truncated, info.
+_Entry = tuple[Life, Any, int, float, bool, bool, Any]
 
 
 class MultiAgentGroup(EnvGroup):
     def __init__(self, envs: list[Any], settings: EnvSettings) -> None:
         super().__init__(envs, settings)
+        self._episodes: dict[int, Episode] = {}
         self._living: list[dict[AgentID, Life]] = [{} for _ in envs]
         self._idle_steps = 0
         self._free_slots: list[int] = []
@@ -41,7 +43,8 @@ class MultiAgentGroup(EnvGroup):
         return self._pack()
 
     def _reset(self, index: int, seed: int | None = None) -> None:
-        episode, self._living[index] = self._begin(index), {}
+        episode = self._episodes[index] = self._record(index, self.ledger.begin([index]).item())
+        self._living[index] = {}
         observations, infos = self._reset_one(index, seed)
         _require_dicts(observations)
         for agent_id, observation in observations.items():
@@ -53,7 +56,7 @@ class MultiAgentGroup(EnvGroup):
         actions: list[dict[AgentID, Any]] = [{} for _ in self.envs]
         for policy_id, own in orders.items():
             for life, action in zip(own.waiting.lives, self._actions(policy_id, own), strict=True):
-                actions[life.episode.env_index][life.agent_id] = action
+                actions[life.env_index][life.agent_id] = action
         self._idle_steps = 0 if orders else self._idle_steps + 1
         if self._idle_steps > MAX_IDLE_STEPS:
             raise InputError(
@@ -65,28 +68,31 @@ class MultiAgentGroup(EnvGroup):
                 result = env.step(actions[index])
             except Exception as error:
                 self._replace(index, error)
-                outcomes[index] = "failed"
+                outcomes[index] = FAILED
                 self._resting_slots += [life.slot for life in self._living[index].values()]
                 continue
             require_step_result(result)
             _require_dicts(*result)
             steps[index] = Step(*result)
-            if outcome := self._read(self.episodes[index], steps[index]):
+            if (outcome := self._read(self._episodes[index], steps[index])) != RUNNING:
                 outcomes[index] = outcome
         # Before any reset, which may refill the very lists that the last step returned.
         arrivals = self._pack()
         if self.observer.watches_steps:
             for index, step in steps.items():
-                self.observer.stepped(self.episodes[index], step)
+                self.observer.stepped(self._episodes[index], step)
+        tallies = self.ledger.current
+        tallies["length"] = [episode.length for episode in self._episodes.values()]
         for index, outcome in outcomes.items():
-            self._end(self.episodes[index], outcome)
+            tallies["total_reward"][index] = self._episodes[index].total_reward
+            self._end(np.array([index]), outcome)
             self._reset(index)
         self._free_slots += reversed(self._resting_slots)
         self._resting_slots = []
         return arrivals + self._pack(), len(steps)
 
-    def _read(self, episode: Episode, step: Step) -> str | None:
-        """Note what each agent got, and return the episode's outcome if it is over."""
+    def _read(self, episode: Episode, step: Step) -> int:
+        """Note what each agent got, and return the episode's outcome."""
         observations, rewards, terminateds, truncateds, infos = step
         living, entries = self._living[episode.env_index], self._entries
         episode.length = time = episode.length + 1
@@ -101,20 +107,11 @@ class MultiAgentGroup(EnvGroup):
         if not any(terminateds.values()) and not any(truncateds.values()):
             for agent_id, observation in observations.items():
                 if life := living.get(agent_id):
-                    entry = (
-                        life,
-                        observation,
-                        time,
-                        False,
-                        _pay(life),
-                        False,
-                        False,
-                        infos.get(agent_id),
-                    )
+                    entry = (life, observation, time, _pay(life), False, False, infos.get(agent_id))
                     entries[life.policy_id, True].append(entry)
                 else:
                     self._welcome(episode, agent_id, observation, infos.get(agent_id))
-            return None
+            return RUNNING
         all_terminated, all_truncated = bool(terminateds.get(ALL)), bool(truncateds.get(ALL))
         for agent_id in [*observations, *(key for key in living if key not in observations)]:
             terminated = all_terminated or bool(terminateds.get(agent_id))
@@ -122,7 +119,7 @@ class MultiAgentGroup(EnvGroup):
             life, seen, info = living.get(agent_id), agent_id in observations, infos.get(agent_id)
             if life and (seen or terminated or truncated):
                 observation = observations.get(agent_id)
-                entry = (life, observation, time, False, _pay(life), terminated, truncated, info)
+                entry = (life, observation, time, _pay(life), terminated, truncated, info)
                 entries[life.policy_id, seen].append(entry)
                 if terminated or truncated:
                     life.over = True
@@ -130,8 +127,8 @@ class MultiAgentGroup(EnvGroup):
             elif not life and not (terminated or truncated):
                 self._welcome(episode, agent_id, observations[agent_id], info)
         if ALL not in terminateds and ALL not in truncateds and not living:
-            return "terminated" if any(terminateds.values()) else "truncated"
-        return "terminated" if all_terminated else "truncated" if all_truncated else None
+            return TERMINATED if any(terminateds.values()) else TRUNCATED
+        return TERMINATED if all_terminated else TRUNCATED if all_truncated else RUNNING
 
     def _welcome(self, episode: Episode, agent_id: AgentID, observation: Any, info: Any) -> None:
         policy_id = self.observer.policy_for(episode, agent_id)
@@ -143,10 +140,11 @@ class MultiAgentGroup(EnvGroup):
         if not self._free_slots:
             self._free_slots.append(self._slot_count)
             self._slot_count += 1
-        life = Life(episode, agent_id, policy_id, self._free_slots.pop())
+        slot, rank = self._free_slots.pop(), len(episode.lives)
+        life = Life(episode.env_index, agent_id, policy_id, slot, episode.id, rank)
         self._living[episode.env_index][agent_id] = life
         episode.lives.append(life)
-        entry = (life, observation, episode.length, True, 0.0, False, False, info)
+        entry = (life, observation, episode.length, 0.0, False, False, info)
         self._entries[policy_id, True].append(entry)
 
     def _pack(self) -> list[Arrivals]:
@@ -155,16 +153,18 @@ class MultiAgentGroup(EnvGroup):
         return [self._arrivals(*key, own) for key, own in entries.items()]
 
     def _arrivals(self, policy_id: PolicyID, seen: bool, entries: list[_Entry]) -> Arrivals:
-        lives, raw, times, fresh, rewards, terminated, truncated, infos = zip(*entries, strict=True)
+        lives, raw, times, rewards, terminated, truncated, infos = zip(*entries, strict=True)
         layout = self.lanes[policy_id].layout
         return Arrivals(
             policy_id,
             objects(lives),
             np.array([life.slot for life in lives]),
+            np.array([life.episode_id for life in lives]),
+            np.array([life.rank for life in lives]),
+            np.array([life.steps for life in lives]),
             layout.pack(list(raw), lambda index: str(lives[index])) if seen else None,
             raw,
             np.array(times),
-            np.array(fresh),
             np.array(rewards),
             np.array(terminated),
             np.array(truncated),

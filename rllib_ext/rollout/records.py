@@ -1,10 +1,8 @@
 """What passes between environments, policies and the collector."""
 
-import time
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from random import SystemRandom
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,22 +10,16 @@ from rllib_ext.ragged import RaggedBatch
 
 AgentID: TypeAlias = Hashable
 PolicyID: TypeAlias = str
-Outcome: TypeAlias = Literal["terminated", "truncated", "failed"]
-
-_ids = SystemRandom()  # Not seeded: workers and restarts must never repeat an id.
 
 
 @dataclass(eq=False, slots=True)
 class Episode:
+    """What the `Ledger` does not hold of an episode. Kept for many agents, or for an observer."""
+
     env_index: int
-    id: int = field(default_factory=lambda: _ids.getrandbits(60))
+    id: int
     length: int = 0
-    outcome: Outcome | None = None
     lives: list["Life"] = field(default_factory=list)
-    started_at: float = field(default_factory=time.perf_counter)
-    ended_at: float = 0.0
-    #: How many of its steps earlier rollouts hold.
-    handed_over: int = 0
     #: The observer's own object for it.
     view: Any = None
 
@@ -43,29 +35,26 @@ class Episode:
             agents[life.agent_id] = agents.get(life.agent_id, 0.0) + life.total_reward
         return {key: sum(agents.values()) / len(agents) for key, agents in returns.items()}
 
-    def end(self, outcome: Outcome) -> None:
-        self.outcome, self.ended_at = outcome, time.perf_counter()
-        for life in self.lives:
-            life.over = True
-
 
 @dataclass(eq=False, slots=True)
 class Life:
     """One agent, from its first observation to its last. One that returns starts another."""
 
-    episode: Episode
+    env_index: int
     agent_id: AgentID
     policy_id: PolicyID
     #: A small number that no other living agent has.
     slot: int
+    episode_id: int = 0
+    #: Its place among its episode's lives.
+    rank: int = 0
     total_reward: float = 0.0
     #: Earned since its last decision.
     pending_reward: float = 0.0
     steps: int = 0
     over: bool = False
-    #: How many of its steps earlier rollouts hold, and how many of those the log still keeps.
-    handed_over: int = 0
-    lookback: int = 0
+    #: How many of its steps the metrics have counted.
+    reported: int = 0
     #: Its policy's latest action and other outputs, kept only for an observer.
     decision: tuple[Any, dict[Any, Any]] | None = None
     #: A heuristic's own object for it.
@@ -73,7 +62,7 @@ class Life:
 
     def __str__(self) -> str:
         agent = "" if self.agent_id is None else f"agent {self.agent_id!r} of "
-        return f"{agent}environment {self.episode.env_index}"
+        return f"{agent}environment {self.env_index}"
 
 
 @dataclass(slots=True)
@@ -83,14 +72,16 @@ class Arrivals:
     policy_id: PolicyID
     lives: np.ndarray
     slots: np.ndarray
+    episode_ids: np.ndarray
+    ranks: np.ndarray
+    #: The agent's steps so far: 0 with its first observation.
+    steps: np.ndarray
     #: None for agents that ended with no new observation.
     observations: RaggedBatch | None
     #: As the environments gave them, where they came one by one.
     raw: Sequence[Any] | None
     #: The episode's length so far.
     times: np.ndarray
-    #: Whether it is the agent's first observation, which no action led to.
-    fresh: np.ndarray
     rewards: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
@@ -105,6 +96,7 @@ class Waiting:
     slots: np.ndarray
     observations: RaggedBatch
     raw: Sequence[Any] | None
+    #: Whether it is the agent's first observation, which no action led to.
     fresh: np.ndarray
     rewards: np.ndarray
 

@@ -8,45 +8,40 @@ import numpy as np
 from rllib_ext.ragged import RaggedBatch
 
 from .groups import EnvGroup, EnvSettings, Step, require_step_result
+from .ledger import FAILED, RUNNING, TERMINATED, TRUNCATED
 from .records import Arrivals, Life, Orders, PolicyID, objects
 
 POLICY_ID = "default_policy"
 
 
 class SingleAgentGroup(EnvGroup):
-    """The bookkeeping, in arrays with one item for each environment, whose index is its slot."""
+    """The bookkeeping, in arrays with one item for each environment, whose index is its slot.
+
+    Unless an observer watches, no episode has an object, and one `Life` serves for all of them.
+    """
 
     def __init__(self, envs: list[Any], settings: EnvSettings, num_envs: int | None = None) -> None:
         super().__init__(envs, settings, num_envs)
         self._all = np.arange(self.num_envs)
-        self._lives = np.empty(self.num_envs, object)
-        self._lengths = np.zeros(self.num_envs, np.int64)
-        self._returns = np.zeros(self.num_envs)
-
-    def update_episodes(self, indices: np.ndarray | None = None) -> None:
-        indices = self._all if indices is None else indices
-        totals = (self._lengths[indices].tolist(), self._returns[indices].tolist())
-        for life, length, total in zip(self._lives[indices], *totals, strict=True):
-            life.episode.length, life.steps, life.total_reward = length, length, total
+        self._lives = objects([Life(i, None, POLICY_ID, i) for i in range(self.num_envs)])
+        self._ids, self._lengths, self._returns = (
+            self.ledger.current[name] for name in ("id", "length", "total_reward")
+        )
+        self._ranks = np.zeros(self.num_envs, np.int64)
 
     def _begin_all(self, indices: np.ndarray) -> None:
-        for index in indices.tolist():
-            episode = self._begin(index)
-            self._lives[index] = Life(episode, None, POLICY_ID, index)
-            episode.lives.append(self._lives[index])
-        self._lengths[indices], self._returns[indices] = 0, 0.0
+        ids = self.ledger.begin(indices)
+        if self.observer.watches_steps:
+            self._lives = self._lives.copy()  # Earlier arrivals share it.
+            for index, id_ in zip(indices.tolist(), ids.tolist(), strict=True):
+                self._lives[index] = Life(index, None, POLICY_ID, index, id_)
+                self._record(index, id_).lives.append(self._lives[index])
 
     def _first_arrivals(
         self, indices: np.ndarray, batch: RaggedBatch, raw: Sequence[Any] | None, infos: np.ndarray
     ) -> Arrivals:
-        count, lives = len(indices), self._lives[indices]
-        if self.observer.watches_steps:
-            for life, observation, info in zip(lives, self._raw(batch, raw), infos, strict=True):
-                self.observer.started(life.episode, {None: observation}, {None: info})
-        no, times = np.zeros(count, bool), np.zeros(count, np.int64)
-        return Arrivals(
-            POLICY_ID, lives, indices, batch, raw, times, ~no, np.zeros(count), no, no, infos
-        )
+        no = np.zeros(len(indices), bool)
+        return self._arrivals(indices, batch, raw, (np.zeros(len(indices)), no, no), infos)
 
     def _step_arrivals(
         self,
@@ -55,48 +50,58 @@ class SingleAgentGroup(EnvGroup):
         raw: Sequence[Any] | None,
         results: Sequence[Any],
         infos: np.ndarray,
+        begun: np.ndarray | None = None,
     ) -> tuple[Arrivals, np.ndarray]:
-        """From rewards, terminated and truncated. Also returns the environments that are done."""
-        count, lives = len(indices), self._lives[indices]
-        rewards = self._rewards(results[0], lives)
-        terminated, truncated = (np.array(flags, bool).reshape(count) for flags in results[1:])
-        self._lengths[indices] += 1
-        self._returns[indices] += rewards
-        if self.observer.watches_steps:
-            self.update_episodes(indices)
-            columns = (rewards.tolist(), terminated.tolist(), truncated.tolist(), infos)
-            for life, *values in zip(lives, self._raw(batch, raw), *columns, strict=True):
-                by_agent: list[Any] = [{None: value} for value in values]
-                self.observer.stepped(life.episode, Step(*by_agent))
+        """From rewards, terminated and truncated. Also returns the environments that are done.
+
+        Those that have only `begun` made no step, and their `results` must be zeros.
+        """
+        at = self._at(indices)
+        rewards = self._rewards(results[0], self._lives[at])
+        terminated, truncated = (np.array(f, bool).reshape(len(indices)) for f in results[1:])
+        self._lengths[at] += 1
+        self._returns[at] += rewards
+        if begun is not None:
+            self._lengths[begun] = 0
+        arrivals = self._arrivals(indices, batch, raw, (rewards, terminated, truncated), infos)
         done = (terminated | truncated).nonzero()[0]
         if len(done):
-            self.update_episodes(indices[done])
-            for life, is_terminal in zip(lives[done], terminated[done].tolist(), strict=True):
-                self._end(life.episode, "terminated" if is_terminal else "truncated")
-        times, fresh = self._lengths[indices], np.zeros(count, bool)
-        arrivals = Arrivals(
-            POLICY_ID,
-            lives,
-            indices,
-            batch,
-            raw,
-            times,
-            fresh,
-            rewards,
-            terminated,
-            truncated,
-            infos,
-        )
+            self._end(indices[done], np.where(terminated[done], TERMINATED, TRUNCATED))
         return arrivals, indices[done]
 
-    def _fail(self, indices: np.ndarray) -> None:
-        self.update_episodes(indices)
-        for life in self._lives[indices]:
-            if not life.over:
-                self._end(life.episode, "failed")
+    def _arrivals(
+        self,
+        indices: np.ndarray,
+        batch: RaggedBatch,
+        raw: Sequence[Any] | None,
+        results: tuple[np.ndarray, np.ndarray, np.ndarray],
+        infos: np.ndarray,
+    ) -> Arrivals:
+        lives, times = self._lives[self._at(indices)], self._lengths[indices]
+        identity = (lives, indices, self._ids[indices], self._ranks[: len(indices)], times)
+        arrivals = Arrivals(POLICY_ID, *identity, batch, raw, times, *results, infos)
+        if self.observer.watches_steps:
+            self._show(arrivals, self.lanes[POLICY_ID].layout.unpack(batch) if raw is None else raw)
+        return arrivals
 
-    def _raw(self, batch: RaggedBatch, raw: Sequence[Any] | None) -> Sequence[Any]:
-        return self.lanes[POLICY_ID].layout.unpack(batch) if raw is None else raw
+    def _at(self, indices: np.ndarray) -> np.ndarray | slice:
+        return slice(None) if len(indices) == self.num_envs else indices
+
+    def _show(self, a: Arrivals, observations: Sequence[Any]) -> None:
+        columns = (a.times, self._returns[a.slots], a.rewards, a.terminated, a.truncated, a.infos)
+        rows = zip(a.lives, observations, *(column.tolist() for column in columns), strict=True)
+        for life, observation, length, total, *results in rows:
+            episode = self.ledger.records[life.episode_id]
+            episode.length, life.steps, life.total_reward = length, length, total
+            by_agent: list[Any] = [{None: value} for value in (observation, *results)]
+            step = Step(*by_agent)
+            if length:
+                self.observer.stepped(episode, step)
+            else:
+                self.observer.started(episode, step.observations, step.infos)
+
+    def _fail(self, indices: np.ndarray) -> None:
+        self._end(indices[self.ledger.current["outcome"][indices] == RUNNING], FAILED)
 
     def _pack(self, indices: np.ndarray, observations: Sequence[Any]) -> RaggedBatch:
         return self.lanes[POLICY_ID].layout.pack(

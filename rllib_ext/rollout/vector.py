@@ -1,6 +1,7 @@
 """Gymnasium vector environments, with no Python for each copy."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,6 @@ class VectorGroup(SingleAgentGroup):
         return [self._first(self._all, self._pack_all(observations), infos)]
 
     def step(self, orders: Mapping[PolicyID, Orders]) -> tuple[list[Arrivals], int]:
-        stepping = orders[POLICY_ID].waiting.slots if POLICY_ID in orders else self._all[:0]
         actions = self._joined_actions(orders.get(POLICY_ID))
         try:
             result = self.envs[0].step(actions)
@@ -45,31 +45,36 @@ class VectorGroup(SingleAgentGroup):
             return self.reset(None), 0
         require_step_result(result)
         observations, *flags, infos = result
-        batch, arrivals = self._pack_all(observations), []
-        if len(self._resetting):
-            self._begin_all(self._resetting)
-            arrivals.append(self._first(self._resetting, batch, infos))
-            self._resetting = self._all[:0]
-        if not len(stepping):
-            return arrivals, 0
-        flags = [np.asarray(values)[stepping] for values in flags]
-        seen, own_infos = self._of(batch, stepping), self._infos(infos, stepping)
+        batch, results = self._pack_all(observations), list(map(self._by_copy, flags))
+        arrivals, begun = [], self._resetting
+        steps = self.num_envs - len(begun)
         if self.mode == AutoresetMode.SAME_STEP:
-            seen = self._with_finals(
-                seen, own_infos, np.flatnonzero(np.logical_or(*flags[1:])), infos
-            )
-        stepped, done = self._step_arrivals(stepping, seen, None, flags, own_infos)
+            begun = np.flatnonzero(np.logical_or(*results[1:]))
+            arrivals += [self._finals(begun, results, infos)] if len(begun) else []
+        if len(begun):
+            self._begin_all(begun)
+            for values in results:
+                values[begun] = 0
+        own_infos = self._infos(infos, self._all)
+        stepped, done = self._step_arrivals(self._all, batch, None, results, own_infos, begun)
         arrivals.append(stepped)
         if self.mode == AutoresetMode.NEXT_STEP:
             self._resetting = done
         elif len(done):
             self._begin_all(done)
-            if self.mode == AutoresetMode.DISABLED:
-                options = {"reset_mask": np.isin(self._all, done)}
-                observations, infos = self.envs[0].reset(options=options)
-                batch = self._pack_all(observations)
-            arrivals.append(self._first(done, batch, infos))
-        return arrivals, len(stepping)
+            options = {"reset_mask": np.isin(self._all, done)}
+            observations, infos = self.envs[0].reset(options=options)
+            arrivals.append(self._first(done, self._pack_all(observations).take(done), infos))
+        return arrivals, steps
+
+    def _by_copy(self, values: Any) -> np.ndarray:
+        array = np.array(values)
+        if array.shape[:1] != (self.num_envs,) or array.size != self.num_envs:
+            raise InputError(
+                f"step() must give a reward and two flags for each of its {self.num_envs} "
+                f"environments, not an array of shape {array.shape}."
+            )
+        return array
 
     def _joined_actions(self, orders: Orders | None) -> Any:
         """A copy that is only resetting repeats its last action, which it ignores."""
@@ -84,19 +89,10 @@ class VectorGroup(SingleAgentGroup):
         return layout.nest([array.copy() for array in self._last_actions])
 
     def _first(self, indices: np.ndarray, batch: RaggedBatch, infos: Any) -> Arrivals:
-        return self._first_arrivals(
-            indices, self._of(batch, indices), None, self._infos(infos, indices)
-        )
+        return self._first_arrivals(indices, batch, None, self._infos(infos, indices))
 
-    def _of(self, batch: RaggedBatch, indices: np.ndarray) -> RaggedBatch:
-        return batch if len(indices) == len(batch) else batch.take(indices)
-
-    def _with_finals(
-        self, batch: RaggedBatch, own_infos: np.ndarray, done: np.ndarray, infos: Any
-    ) -> RaggedBatch:
+    def _finals(self, done: np.ndarray, results: list[np.ndarray], infos: Any) -> Arrivals:
         """Under SAME_STEP, a copy that is done has already moved on to its next episode."""
-        if not len(done):
-            return batch
         if "final_obs" not in infos:
             raise InputError(
                 "A vector environment that resets in the same step must give final_obs."
@@ -106,10 +102,8 @@ class VectorGroup(SingleAgentGroup):
             finals = self._pack(done, finals[done].tolist())
         else:
             finals = self._pack_all(finals).take(done)
-        own_infos[done] = self._infos(infos.get("final_info", {}), done)
-        order = self._all.copy()
-        order[done] = self.num_envs + np.arange(len(done))
-        return RaggedBatch.concatenate([batch, finals]).take(order)
+        own_infos = self._infos(infos.get("final_info", {}), done)
+        return self._step_arrivals(done, finals, None, [r[done] for r in results], own_infos)[0]
 
     def _pack_all(self, observations: Any) -> RaggedBatch:
         layout = self.lanes[POLICY_ID].layout
@@ -131,19 +125,27 @@ class VectorGroup(SingleAgentGroup):
 
     def _infos(self, infos: Mapping[str, Any], indices: np.ndarray) -> np.ndarray:
         if not infos.keys() - _FINAL_KEYS:
-            return np.full(len(indices), {}, object)
-        return objects([_info_of(infos, index) for index in indices.tolist()])
+            return objects([{}]).repeat(len(indices))
+        return objects(_split_infos(infos, indices))
 
 
-def _info_of(infos: Mapping[str, Any], index: int) -> dict[str, Any]:
-    """One copy's part of a vector environment's info, where `_key` says which copies have `key`."""
-    own = {}
+def _split_infos(infos: Mapping[str, Any], indices: np.ndarray) -> list[dict[str, Any]]:
+    """These copies' parts of a vector environment's info, where `_key` says which have `key`."""
+    split: list[dict[str, Any]] = [{} for _ in range(len(indices))]
     for key, values in infos.items():
-        is_mask = isinstance(key, str) and key.startswith("_") and key[1:] in infos
-        if is_mask or key in _FINAL_KEYS or (f"_{key}" in infos and not infos[f"_{key}"][index]):
+        if key in _FINAL_KEYS or (isinstance(key, str) and key[:1] == "_" and key[1:] in infos):
             continue
+        owners, chosen = split, indices
+        if f"_{key}" in infos:
+            has_key = np.asarray(infos[f"_{key}"], bool)[indices]
+            owners, chosen = list(compress(split, has_key.tolist())), indices[has_key]
+        parts: Iterable[Any]
         if isinstance(values, Mapping):
-            own[key] = _info_of(values, index)
+            parts = _split_infos(values, chosen)
+        elif isinstance(values, list | tuple):
+            parts = objects(values)[chosen]
         else:
-            own[key] = values[index] if np.ndim(values) else values
-    return own
+            parts = np.asarray(values)[chosen] if np.ndim(values) else [values] * len(chosen)
+        for info, part in zip(owners, parts, strict=True):
+            info[key] = part
+    return split

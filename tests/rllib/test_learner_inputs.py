@@ -73,9 +73,9 @@ def test_vtrace_stops_at_each_trajectorys_end_and_still_bootstraps(build):
 def test_a_resident_batch_is_cut_as_its_rows_are(seed):
     rng = np.random.default_rng(seed)
     space = random_space(rng)
-    batch = (layout := Layout(space)).pack([member(space, rng) for _ in range(9)])
+    batch = Layout(space).pack([member(space, rng) for _ in range(9)])
     chosen = rng.integers(9, size=5)
-    cut = torch_resident.Resident(layout, batch.to_rows(), torch.device("cpu")).cut(chosen)
+    cut = torch_resident.Resident(batch, torch.device("cpu")).cut(chosen)
     for tensor, array in zip(cut, batch.take(chosen).arrays, strict=True):
         np.testing.assert_array_equal(tensor, array)
 

@@ -7,7 +7,7 @@ from rllib_ext import Layout, ObservationError, configure
 from rllib_ext.ragged import ActionLayout, Choices
 from rllib_ext.rollout.actors import Decision
 from rllib_ext.rollout.collector import Collector
-from rllib_ext.rollout.groups import EnvSettings
+from rllib_ext.rollout.groups import EnvSettings, Observer
 from rllib_ext.rollout.lanes import ModelLane
 from rllib_ext.rollout.log import Log
 from rllib_ext.rollout.single_agent import GymGroup
@@ -25,9 +25,15 @@ class ByLevel:
 def collector_of(group, space=SPACE, **options):
     layout = Layout(space, **options)
     lane = ModelLane(
-        Choices(layout, ActionLayout(Discrete(3)), ""), ByLevel(), True, False, Log(layout)
+        Choices(layout, ActionLayout(Discrete(3)), ""),
+        ByLevel(),
+        True,
+        False,
+        Log(layout, in_rows=True),
     )
-    return Collector(group, {"default_policy": lane}, seed=0)
+    observer = Observer()
+    observer.watches_steps = True  # So that each episode's environment is on record.
+    return Collector(group, {"default_policy": lane}, observer, seed=0)
 
 
 def out_of_step(index):
@@ -40,20 +46,21 @@ def episodes_of(collector):
     """By environment, each whole episode's columns, over several cuts."""
     steps = {}
     for _ in range(12):
-        fragment = collector.collect_steps(5).fragments["default_policy"]
-        for life, _, first, last, _ in fragment.trajectories:
+        rollout = collector.collect_steps(5)
+        fragment = rollout.fragments["default_policy"]
+        for _, first, last, _, id_, _ in zip(*fragment.trajectories, strict=True):
             for at in range(first, last):
                 after = [
                     getattr(fragment, name)[at + 1]
                     for name in ("rewards", "terminated", "truncated")
                 ]
                 step = (
-                    fragment.rows[at : at + 2].tolist(),
+                    fragment.observations[fragment.places[at : at + 2]].tolist(),
                     fragment.decisions[0][at],
                     *after,
                     fragment.infos[at + 1]["time"],
                 )
-                steps.setdefault(life.episode.env_index, []).append(step)
+                steps.setdefault(rollout.records[id_].env_index, []).append(step)
     return {index: own[:19] for index, own in steps.items()}
 
 

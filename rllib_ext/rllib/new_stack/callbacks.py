@@ -25,8 +25,7 @@ class CallbackObserver(Observer):
         )
 
     def ended(self, episode: Episode) -> None:
-        if self.watches_steps and episode.outcome != "failed":
-            self._call("on_episode_end", episode, prev_episode_chunks=[])
+        self._call("on_episode_end", episode, prev_episode_chunks=[])
 
     def _call(self, hook: str, episode: Episode, **more: Any) -> None:
         runner = self.runner
@@ -50,9 +49,8 @@ class CallbackObserver(Observer):
 
 class SingleAgentObserver(CallbackObserver):
     def created(self, episode: Episode) -> None:
-        if self.watches_steps:
-            episode.view = SingleAgentEpisode(episode_id(episode))
-            self._call("on_episode_created", episode)
+        episode.view = SingleAgentEpisode(episode_id(episode.id))
+        self._call("on_episode_created", episode)
 
     def started(self, episode: Episode, observations: Mapping[AgentID, Any], infos: Any) -> None:
         episode.view.add_env_reset(deepcopy(observations[None]), infos[None])
@@ -76,7 +74,7 @@ class SingleAgentObserver(CallbackObserver):
 class MultiAgentObserver(CallbackObserver):
     def created(self, episode: Episode) -> None:
         mapping = self.runner.config.policy_mapping_fn
-        episode.view = MultiAgentEpisode(episode_id(episode), agent_to_module_mapping_fn=mapping)
+        episode.view = MultiAgentEpisode(episode_id(episode.id), agent_to_module_mapping_fn=mapping)
         if self.watches_steps:
             self._call("on_episode_created", episode)
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -10,9 +11,29 @@ import tree
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
 
+from rllib_ext.ragged import Layout, RaggedBatch
+
 OUTPUTS = "extra_model_outputs"
 #: These have an item more than an episode has steps.
 _BY_OBSERVATION = ("observations", "infos")
+
+
+@dataclass(eq=False)
+class LazyRows:
+    """The packed rows of `batch` at `places`. Only replay and code of the user's own need them."""
+
+    batch: RaggedBatch
+    places: np.ndarray
+
+    @cached_property
+    def _rows(self) -> np.ndarray:
+        return self.batch.to_rows().take(self.places, axis=0)
+
+    def __getitem__(self, part: Any) -> np.ndarray:
+        return np.asarray(self._rows[part])
+
+    def __reduce__(self) -> Any:
+        return LazyRows, (self.batch, self.places)
 
 
 class Chunk(SingleAgentEpisode):
@@ -23,14 +44,25 @@ class Chunk(SingleAgentEpisode):
     """
 
     # These hide the base's slots, so that all state is in `__dict__`, and most needs no setting.
-    id_ = agent_id = module_id = multi_agent_episode_id = None
+    id_: Any = None
+    agent_id = module_id = multi_agent_episode_id = None
     _observation_space = _action_space = _start_time = _last_step_time = None
     _last_added_observation = _last_added_infos = None
     t = t_started = 0
     is_terminated = is_truncated = False
 
-    def __init__(self, shared: dict[str, Any], bounds: tuple[int, int, int], **facts: Any) -> None:
-        self.__dict__.update(facts, shared=shared, bounds=bounds)
+    def __init__(
+        self,
+        shared: dict[str, Any],
+        bounds: tuple[int, int, int],
+        id_: str,
+        t_started: int,
+        is_terminated: bool,
+        is_truncated: bool,
+    ) -> None:
+        self.shared, self.bounds, self.id_ = shared, bounds, id_
+        self.t_started, self.t = t_started, t_started + bounds[2] - bounds[1]
+        self.is_terminated, self.is_truncated = is_terminated, is_truncated
 
     def _buffer(self, column: Any, more: int = 0) -> Any:
         start, first, last = self.bounds
@@ -63,7 +95,7 @@ def joined(chunks: Sequence[Any], name: str, key: str | None = None) -> Any:
     """The buffer `name` of any episodes, end to end, without lookback. `key` is for `OUTPUTS`."""
     columns, parts, more = [], [], name in _BY_OBSERVATION
     for chunk in chunks:
-        if type(chunk) is Chunk and name not in vars(chunk):
+        if _still_shares(chunk, name):
             columns.append(chunk.shared[name][key] if key else chunk.shared[name])
             parts.append(slice(chunk.bounds[1], chunk.bounds[2] + more))
         else:
@@ -78,3 +110,24 @@ def joined(chunks: Sequence[Any], name: str, key: str | None = None) -> Any:
         return join(columns)
     by_leaf = zip(*map(tree.flatten, columns), strict=True)
     return tree.unflatten_as(columns[0], list(map(join, by_leaf)))
+
+
+def joined_observations(chunks: Sequence[Any], layout: Layout) -> tuple[RaggedBatch, np.ndarray]:
+    """As `joined`, but in columns: a batch, and each observation's number in it."""
+    alone = [chunk for chunk in chunks if not _still_shares(chunk, "observations")]
+    batches = [layout.from_rows(joined(alone, "observations"))] if alone else []
+    numbers, taken, places = [], 0, {}
+    for chunk in chunks:
+        if not _still_shares(chunk, "observations"):
+            numbers.append(np.arange(taken, taken := taken + len(chunk) + 1))
+            continue
+        if (lazy := chunk.shared["observations"]) not in places:
+            places[lazy] = lazy.places + sum(map(len, batches))
+            batches.append(lazy.batch)
+        numbers.append(places[lazy][chunk.bounds[1] : chunk.bounds[2] + 1])
+    return RaggedBatch.concatenate(batches), np.concatenate(numbers)
+
+
+def _still_shares(chunk: Any, name: str) -> bool:
+    """A buffer that has been made may also have been changed."""
+    return type(chunk) is Chunk and name not in vars(chunk)

@@ -1,7 +1,8 @@
 """Fragments as RLlib's episodes, filled straight from columns."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -10,54 +11,52 @@ from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
 
 from rllib_ext.rollout.collector import Rollout
-from rllib_ext.rollout.log import Fragment, Trajectory
-from rllib_ext.rollout.records import Episode, Life
+from rllib_ext.rollout.ledger import FAILED, TERMINATED, TRUNCATED
+from rllib_ext.rollout.log import Fragment, Trajectories
+from rllib_ext.rollout.records import Episode
 
 from .actor import ModuleActor
-from .chunks import OUTPUTS, Chunk
+from .chunks import OUTPUTS, Chunk, LazyRows
 
-
-def episode_id(episode: Episode) -> str:
-    return f"{episode.id:x}"
+#: RLlib's id of an episode, from the ledger's.
+episode_id = "{:x}".format
 
 
 def single_agent_episodes(rollout: Rollout, actors: Mapping[str, ModuleActor]) -> list[Any]:
-    """Those that are done first, as RLlib's own runner has them."""
-    made = {}
-    for policy_id, fragment in rollout.fragments.items():
-        shared = _shared(fragment, actors[policy_id])
-        for trajectory in fragment.trajectories:
-            episode = trajectory.life.episode
-            chunk = made[episode] = _chunk(shared, fragment, trajectory, episode_id(episode))
-            if episode.view is not None:  # A callback may have changed these.
-                chunk._custom_data = dict(episode.view.custom_data)
-                rewards = episode.view.rewards.data[chunk.t_started : chunk.t]
-                chunk.rewards.data[chunk.rewards.lookback :] = rewards
-    return [made[span.episode] for span in rollout.spans if span.episode in made]
+    """In the rollout's order: those that are done first, as RLlib's own runner has them."""
+    if not rollout.fragments:
+        return []
+    ((policy_id, fragment),) = rollout.fragments.items()
+    ids, trajectories = rollout.episodes["id"], fragment.trajectories
+    by_id = ids.argsort()
+    places = by_id[ids[by_id].searchsorted(trajectories.episode_ids)]
+    trajectories = trajectories.take(places.argsort())
+    own_ids = trajectories.episode_ids.tolist()
+    chunks = _chunks(fragment, trajectories, map(episode_id, own_ids), actors[policy_id])
+    if rollout.records:
+        for chunk, id_ in zip(chunks, own_ids, strict=True):  # A callback may have changed these.
+            view = rollout.records[id_].view
+            chunk._custom_data = dict(view.custom_data)
+            chunk.rewards.data[chunk.rewards.lookback :] = view.rewards.data[
+                chunk.t_started : chunk.t
+            ]
+    return chunks
 
 
-def _shared(fragment: Fragment, actor: ModuleActor) -> dict[str, Any]:
-    decisions = fragment.decisions
-    return {
-        "observations": fragment.rows,
+def _chunks(
+    fragment: Fragment, trajectories: Trajectories, ids: Iterable[str], actor: ModuleActor
+) -> list[Chunk]:
+    decisions, lasts = fragment.decisions, trajectories.lasts
+    shared = {
+        "observations": LazyRows(fragment.observations, fragment.places),
         "infos": fragment.infos,
         "actions": actor.actions.nest([decisions[i] for i in range(len(actor.actions.parts))]),
         "rewards": fragment.rewards[1:],
         OUTPUTS: actor.nested(decisions),
     }
-
-
-def _chunk(shared: dict[str, Any], fragment: Fragment, trajectory: Trajectory, id_: str) -> Chunk:
-    _, start, first, last, steps_before = trajectory
-    return Chunk(
-        shared,
-        (start, first, last),
-        id_=id_,
-        t_started=steps_before,
-        t=steps_before + last - first,
-        is_terminated=fragment.terminated.item(last),
-        is_truncated=fragment.truncated.item(last),
-    )
+    bounds = zip(*(column.tolist() for column in trajectories[:3]), strict=True)
+    facts = (trajectories.steps_before, fragment.terminated[lasts], fragment.truncated[lasts])
+    return list(map(Chunk, repeat(shared), bounds, ids, *(column.tolist() for column in facts)))
 
 
 class AgentsEpisode(MultiAgentEpisode):
@@ -95,33 +94,35 @@ class AgentsEpisode(MultiAgentEpisode):
 
 
 def multi_agent_episodes(rollout: Rollout, actors: Mapping[str, ModuleActor]) -> list[Any]:
-    made = {}
-    for episode, start, stop in rollout.spans:
-        chunk = made[episode] = AgentsEpisode(episode_id(episode), start, stop)
-        chunk.is_terminated = episode.outcome == "terminated"
-        chunk.is_truncated = episode.outcome in ("truncated", "failed")
-        chunk._custom_data = dict(episode.view.custom_data)
-    keys = {life: key for episode in made for life, key in _agent_keys(episode).items()}
+    made, keys = {}, {}
+    for id_, start, stop, outcome in rollout.episodes[
+        ["id", "handed_over", "length", "outcome"]
+    ].tolist():
+        if stop > start:
+            episode = made[id_] = AgentsEpisode(episode_id(id_), start, stop)
+            episode.is_terminated = outcome == TERMINATED
+            episode.is_truncated = outcome in (TRUNCATED, FAILED)
+            episode._custom_data = dict(rollout.records[id_].view.custom_data)
+            keys[id_] = _agent_keys(rollout.records[id_])
     for policy_id, fragment in rollout.fragments.items():
-        shared = _shared(fragment, actors[policy_id])
-        for trajectory in fragment.trajectories:
-            life = trajectory.life
-            id_ = f"{episode_id(life.episode)}-{life.episode.lives.index(life)}"
-            made[life.episode].add_agent(
-                keys[life],
-                policy_id,
-                _chunk(shared, fragment, trajectory, id_),
-                fragment.times[trajectory.first : trajectory.last + 1],
-            )
+        trajectories = fragment.trajectories
+        owners = list(
+            zip(trajectories.episode_ids.tolist(), trajectories.ranks.tolist(), strict=True)
+        )
+        ids = [f"{episode_id(id_)}-{rank}" for id_, rank in owners]
+        chunks = _chunks(fragment, trajectories, ids, actors[policy_id])
+        for (id_, rank), chunk in zip(owners, chunks, strict=True):
+            _, first, last = chunk.bounds
+            made[id_].add_agent(keys[id_][rank], policy_id, chunk, fragment.times[first : last + 1])
     return list(made.values())
 
 
-def _agent_keys(episode: Episode) -> dict[Life, Any]:
+def _agent_keys(episode: Episode) -> list[Any]:
     """An agent's id, or for its second life `id#2`, since an episode holds each id once."""
     seen: dict[Any, int] = defaultdict(int)
-    keys = {}
+    keys = []
     for life in episode.lives:
         seen[life.agent_id] += 1
         number = seen[life.agent_id]
-        keys[life] = life.agent_id if number == 1 else f"{life.agent_id}#{number}"
+        keys.append(life.agent_id if number == 1 else f"{life.agent_id}#{number}")
     return keys

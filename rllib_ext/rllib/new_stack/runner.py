@@ -20,7 +20,7 @@ from rllib_ext.rollout.actors import Decision, RandomActor
 from rllib_ext.rollout.collector import Collector, Rollout
 from rllib_ext.rollout.groups import Observer
 from rllib_ext.rollout.lanes import Lane, ModelLane
-from rllib_ext.rollout.records import Life, Waiting
+from rllib_ext.rollout.records import Waiting
 
 from ..environments import env_factory, first_seed, is_multi_agent, make_group, policy_spaces
 from ..failures import RemoteWorker
@@ -68,7 +68,6 @@ class ColumnarRunner(RemoteWorker):
         self._lane_modules: dict[str, Any] = {}
         self.plays_at_random = False
         self.collector: Collector | None = None
-        self._counted: dict[Life, int] = {}
         self._steps_before_sample = 0
         with self._starting(is_remote=bool(kwargs.get("worker_index"))):
             if (
@@ -160,8 +159,6 @@ class ColumnarRunner(RemoteWorker):
         self._steps_before_sample = collector.env_steps
         collector.totals.clear()
         collector.needs_reset |= force_reset
-        if collector.needs_reset:
-            self._counted.clear()
         with self._sampling(collector):
             if num_timesteps is not None:
                 rollout = collector.collect_steps(
@@ -172,7 +169,7 @@ class ColumnarRunner(RemoteWorker):
                 if self.config.in_evaluation:
                     collector.seed = self._first_seed()
                 rollout = collector.collect_episodes(num_episodes or 0)
-        log_rollout(self.metrics, self.config, rollout, self._counted)
+        log_rollout(self.metrics, self.config, rollout)
         for key, stage in (
             (RLMODULE_INFERENCE_TIMER, "policies"),
             (ENV_STEP_TIMER, "environments"),

@@ -12,10 +12,11 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.utils.numpy import convert_to_numpy
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
-from rllib_ext.models.torch_resident import keeps_resident, resident_rows
+from rllib_ext.models.torch_resident import rows_for
+from rllib_ext.ragged import RaggedBatch
 from rllib_ext.rollout.advantages import generalized_advantages
 
-from .chunks import OUTPUTS, joined
+from .chunks import OUTPUTS, joined, joined_observations
 
 Batch = dict[str, Any]
 #: Rows of one forward pass for values. More would not be quicker, and would take more memory.
@@ -50,8 +51,9 @@ def on_policy_batch(
         column[lasts - 1] = flags
         return column
 
+    observations, numbers = joined_observations(chunks, module.network.layout)
     batch = {
-        Columns.OBS: joined(chunks, "observations"),
+        Columns.OBS: numbers,
         Columns.ACTIONS: by_row("actions"),
         Columns.REWARDS: np.where(is_step, by_row("rewards"), 0.0),
         Columns.TERMINATEDS: ends([chunk.is_terminated for chunk in chunks]),
@@ -64,8 +66,13 @@ def on_policy_batch(
         _Sequences(lengths, module.model_config["max_seq_len"]) if module.is_stateful() else None
     )
     flat, batch = batch, sequences.padded(batch, chunks, module) if sequences else batch
-    if keeps_resident(device):
-        batch[Columns.OBS] = resident_rows(module.network.layout, batch[Columns.OBS], device)
+    if sequences:  # Padding is a blank observation, which costs nothing to encode.
+        layout = module.network.layout
+        batch[Columns.OBS].ravel()[~sequences.filled] = len(observations)
+        observations = RaggedBatch.concatenate(
+            [observations, layout.from_rows(layout.blank_rows(1))]
+        )
+    batch[Columns.OBS] = rows_for(device, observations, batch[Columns.OBS])
     batch = convert_to_torch_tensor(batch, device)
     if advantages:
         values = _values(module, batch).ravel()

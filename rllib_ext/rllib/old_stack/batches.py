@@ -1,7 +1,6 @@
 """Fragments as the SampleBatches that RLlib's own sampler would make."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
@@ -12,8 +11,9 @@ from ray.rllib.utils.exploration import Exploration
 
 from rllib_ext.ragged import Layout
 from rllib_ext.rollout.advantages import generalized_advantages
-from rllib_ext.rollout.log import Fragment, Trajectory
-from rllib_ext.rollout.records import Episode, Life
+from rllib_ext.rollout.collector import Rollout
+from rllib_ext.rollout.log import Fragment, Trajectories
+from rllib_ext.rollout.records import Episode
 
 from ..hooks import overrides
 from .actor import PREV_ACTIONS, PREV_REWARDS, PolicyActor
@@ -22,13 +22,15 @@ from .episodes import agent_id
 _unroll_ids = count()
 
 
-def make_batches(worker: Any, fragments: dict[str, Fragment], lanes: Any) -> dict[str, SampleBatch]:
+def make_batches(worker: Any, rollout: Rollout, lanes: Any) -> dict[str, SampleBatch]:
     if postprocesses_one_by_one(worker):
-        return _postprocessed_one_by_one(worker, fragments, lanes)
+        return _postprocessed_one_by_one(worker, rollout, lanes)
     batches = {}
-    for policy_id, fragment in fragments.items():
+    for policy_id, fragment in rollout.fragments.items():
         lane = lanes[policy_id]
-        columns = _columns(fragment, lane.actor)
+        columns = _columns(
+            fragment, fragment.trajectories, lane.actor, _learns_from_next(lane.actor)
+        )
         _add_values(columns, fragment, lane.actor, lane.layout)
         batches[policy_id] = _finished(columns, lane.actor)
     return batches
@@ -44,39 +46,47 @@ def postprocesses_one_by_one(worker: Any) -> bool:
     )
 
 
-def _columns(fragment: Fragment, actor: PolicyActor) -> dict[str, Any]:
+def _columns(
+    fragment: Fragment, trajectories: Trajectories, actor: PolicyActor, with_next: bool
+) -> dict[str, Any]:
     """One item for each step, but for recurrent states, which RLlib keeps by sequence."""
-    steps, lengths = fragment.steps()
-    lives = [trajectory.life for trajectory in fragment.trajectories]
-    extras = {key: values[steps] for key, values in fragment.decisions.items()}
+    steps, lengths = trajectories.steps(), trajectories.lengths
+    after, unroll_ids = steps + 1, np.fromiter(_unroll_ids, np.int64, len(lengths))
+    extras = {key: values.take(steps, axis=0) for key, values in fragment.decisions.items()}
     actions = [extras[index] for index in range(len(actor.actions.parts))]
     columns = {key: values for key, values in extras.items() if isinstance(key, str)}
     columns |= actor.inputs(extras) | {
-        SampleBatch.OBS: fragment.rows[steps],
-        SampleBatch.NEXT_OBS: fragment.rows[steps + 1],
+        SampleBatch.OBS: _rows(fragment, steps),
         SampleBatch.ACTIONS: actor.actions.nest(actions),
-        SampleBatch.REWARDS: fragment.rewards[steps + 1].astype(np.float32),
-        SampleBatch.TERMINATEDS: fragment.terminated[steps + 1],
-        SampleBatch.TRUNCATEDS: fragment.truncated[steps + 1],
+        SampleBatch.REWARDS: fragment.rewards[after].astype(np.float32),
+        SampleBatch.TERMINATEDS: fragment.terminated[after],
+        SampleBatch.TRUNCATEDS: fragment.truncated[after],
         SampleBatch.INFOS: fragment.infos[steps],
-        SampleBatch.T: fragment.times[steps + 1] - 1,
-        SampleBatch.EPS_ID: np.repeat([life.episode.id for life in lives], lengths),
-        SampleBatch.AGENT_INDEX: np.repeat(list(map(_agent_index, lives)), lengths),
-        SampleBatch.UNROLL_ID: np.repeat([next(_unroll_ids) for _ in lives], lengths),
+        SampleBatch.T: fragment.times[after] - 1,
+        SampleBatch.EPS_ID: trajectories.episode_ids.repeat(lengths),
+        SampleBatch.AGENT_INDEX: trajectories.ranks.repeat(lengths),
+        SampleBatch.UNROLL_ID: unroll_ids.repeat(lengths),
     }
+    if with_next:
+        columns[SampleBatch.NEXT_OBS] = _rows(fragment, after)
     if actor.actions.parts[0].path and not actor.policy.config["_disable_action_flattening"]:
         flat = [part.reshape(len(steps), -1) for part in actions]
         columns[SampleBatch.ACTIONS] = np.concatenate(flat, axis=1, dtype=np.float32)
     if actor.state_names:
-        places = steps - np.repeat([t.first for t in fragment.trajectories], lengths)
+        places = steps - trajectories.firsts.repeat(lengths)
         starts = np.flatnonzero(places % actor.policy.config["model"]["max_seq_len"] == 0)
         columns |= {name: columns[name][starts] for name in actor.state_names}
         columns[SampleBatch.SEQ_LENS] = np.diff(starts, append=len(steps)).astype(np.int32)
     return columns
 
 
-def _agent_index(life: Life) -> int:
-    return life.episode.lives.index(life)
+def _rows(fragment: Fragment, entries: np.ndarray) -> np.ndarray:
+    return np.asarray(fragment.observations.take(fragment.places[entries], axis=0))
+
+
+def _learns_from_next(actor: PolicyActor) -> bool:
+    view = actor.policy.view_requirements.get(SampleBatch.NEXT_OBS)
+    return view is not None and view.used_for_training
 
 
 def _add_values(
@@ -84,8 +94,7 @@ def _add_values(
 ) -> None:
     """What RLlib's PPO, APPO and IMPALA add to each trajectory, for all of them at once."""
     config, values = actor.policy.config, columns[SampleBatch.VF_PREDS]
-    lasts = np.array([trajectory.last for trajectory in fragment.trajectories])
-    ends = fragment.steps()[1].cumsum() - 1
+    lasts, ends = fragment.trajectories.lasts, fragment.trajectories.lengths.cumsum() - 1
     next_values = np.append(values[1:], np.float32(0))
     next_values[ends] = 0.0
     goes_on = ~fragment.terminated[lasts]
@@ -120,15 +129,12 @@ def _values_at(
         extras[PREV_ACTIONS, index] = before[index][entries - 1]
     if actor.sees_rewards:
         extras[PREV_REWARDS] = fragment.rewards[entries].astype(np.float32)
-    return actor.values(layout.from_rows(fragment.rows[entries]), actor.inputs(extras))
+    return actor.values(layout.from_rows(_rows(fragment, entries)), actor.inputs(extras))
 
 
 def _finished(columns: Any, actor: PolicyActor) -> SampleBatch:
     """Without the columns that the learner never reads."""
-    views = actor.policy.view_requirements
-    unused: tuple[str, ...] = ("state_out_",)
-    if SampleBatch.NEXT_OBS not in views or not views[SampleBatch.NEXT_OBS].used_for_training:
-        unused += (SampleBatch.NEXT_OBS,)
+    unused = ("state_out_", *(() if _learns_from_next(actor) else (SampleBatch.NEXT_OBS,)))
     batch = SampleBatch(
         {name: values for name, values in columns.items() if not name.startswith(unused)}
     )
@@ -138,16 +144,17 @@ def _finished(columns: Any, actor: PolicyActor) -> SampleBatch:
     return batch
 
 
-def _postprocessed_one_by_one(
-    worker: Any, fragments: dict[str, Fragment], lanes: Any
-) -> dict[str, SampleBatch]:
+def _postprocessed_one_by_one(worker: Any, rollout: Rollout, lanes: Any) -> dict[str, SampleBatch]:
     by_episode: dict[Episode, dict[Any, tuple[str, Any, SampleBatch]]] = defaultdict(dict)
-    for policy_id, fragment in fragments.items():
+    for policy_id, fragment in rollout.fragments.items():
         actor = lanes[policy_id].actor
-        for trajectory, columns in _each_trajectory(fragment, actor):
-            agents, key = by_episode[trajectory.life.episode], agent_id(trajectory.life)
+        for index, id_ in enumerate(fragment.trajectories.episode_ids.tolist()):
+            alone, episode = fragment.trajectories.take([index]), rollout.records[id_]
+            life = episode.lives[alone.ranks[0]]
+            agents, key = by_episode[episode], agent_id(life)
             # An agent that came back has a second trajectory.
-            key = (key, _agent_index(trajectory.life)) if key in agents else key
+            key = (key, life.rank) if key in agents else key
+            columns = _columns(fragment, alone, actor, with_next=True)
             agents[key] = (policy_id, actor.policy, SampleBatch(columns))
     parts = defaultdict(list)
     for episode, agents in by_episode.items():
@@ -167,11 +174,3 @@ def _postprocessed_one_by_one(
             )
             parts[policy_id].append(_finished(batch, lanes[policy_id].actor))
     return {policy_id: concat_samples(batches) for policy_id, batches in parts.items()}
-
-
-def _each_trajectory(
-    fragment: Fragment, actor: PolicyActor
-) -> Iterator[tuple[Trajectory, dict[str, Any]]]:
-    for trajectory in fragment.trajectories:
-        alone = Fragment(**{**vars(fragment), "trajectories": [trajectory]})
-        yield trajectory, _columns(alone, actor)

@@ -8,25 +8,41 @@ from ray.rllib.env.base_env import _DUMMY_AGENT_ID
 from ray.rllib.evaluation.episode_v2 import EpisodeV2
 from ray.rllib.evaluation.metrics import RolloutMetrics
 
+from rllib_ext.rollout.collector import Rollout
 from rllib_ext.rollout.groups import Observer, Step
+from rllib_ext.rollout.ledger import FAILED
 from rllib_ext.rollout.records import AgentID, Episode, Life, PolicyID
+from rllib_ext.rollout.single_agent import POLICY_ID
+
+_SOLE_AGENT = (_DUMMY_AGENT_ID, POLICY_ID)
 
 
 def agent_id(life: Life) -> AgentID:
     return _DUMMY_AGENT_ID if life.agent_id is None else life.agent_id
 
 
-def rollout_metrics(episode: Episode, timings: dict[str, float]) -> RolloutMetrics:
-    if episode.outcome == "failed":
-        return RolloutMetrics(episode_faulty=True)
-    metrics = RolloutMetrics(
-        episode.length, episode.total_reward, dict(_agent_rewards(episode)), perf_stats=timings
-    )
-    if view := episode.view:
-        return metrics._replace(
-            custom_metrics=view.custom_metrics, hist_data=view.hist_data, media=view.media
-        )
-    return metrics
+def rollout_metrics(rollout: Rollout, timings: dict[str, float]) -> list[RolloutMetrics]:
+    """One for each episode that ended."""
+    ended, found = rollout.ended[["id", "outcome", "length", "total_reward"]].tolist(), []
+    for id_, outcome, length, total in ended:
+        if outcome == FAILED:
+            found.append(RolloutMetrics(episode_faulty=True))
+        elif episode := rollout.records.get(id_):
+            view, by_agent = episode.view, dict(_agent_rewards(episode))
+            found.append(
+                RolloutMetrics(
+                    length,
+                    total,
+                    by_agent,
+                    view.custom_metrics,
+                    timings,
+                    view.hist_data,
+                    view.media,
+                )
+            )
+        else:
+            found.append(RolloutMetrics(length, total, {_SOLE_AGENT: total}, {}, timings))
+    return found
 
 
 def _agent_rewards(episode: Episode) -> dict[tuple[AgentID, PolicyID], float]:
@@ -39,9 +55,8 @@ def _agent_rewards(episode: Episode) -> dict[tuple[AgentID, PolicyID], float]:
 class EpisodeV2Observer(Observer):
     """Keeps an `EpisodeV2` where a callback or the policy mapping needs one."""
 
-    def __init__(self, worker: Any, watches_steps: bool, is_multi_agent: bool) -> None:
+    def __init__(self, worker: Any, watches_steps: bool) -> None:
         self.worker, self.watches_steps = worker, watches_steps
-        self.needs_views = watches_steps or is_multi_agent
 
     def new_view(self, env_index: int = 0) -> EpisodeV2:
         worker = self.worker
@@ -54,9 +69,8 @@ class EpisodeV2Observer(Observer):
         )
 
     def created(self, episode: Episode) -> None:
-        if self.needs_views:
-            episode.view = self.new_view(episode.env_index)
-            episode.view.episode_id = episode.id
+        episode.view = self.new_view(episode.env_index)
+        episode.view.episode_id = episode.id
         if self.watches_steps:
             self._call("on_episode_created", episode)
 
@@ -79,9 +93,8 @@ class EpisodeV2Observer(Observer):
         self._call("on_episode_step", episode)
 
     def ended(self, episode: Episode) -> None:
-        if self.watches_steps and episode.outcome != "failed":
-            self._call("on_episode_end", episode)
-            self._tell_explorations("on_episode_end", episode)
+        self._call("on_episode_end", episode)
+        self._tell_explorations("on_episode_end", episode)
 
     def _update(self, episode: Episode, step: Step) -> None:
         view = episode.view

@@ -7,7 +7,7 @@ import numpy as np
 import tree
 from ray.rllib.policy.sample_batch import SampleBatch
 
-from rllib_ext.models.torch_resident import keeps_resident, resident_rows
+from rllib_ext.models.torch_resident import keeps_resident, rows_for
 from rllib_ext.ragged import Layout
 
 
@@ -25,7 +25,8 @@ def prepare_train_batches(policy: Any, layout: Layout) -> None:
 
         def load_resident(batch: SampleBatch, *args: Any, **kwargs: Any) -> Any:
             batch = batch.copy(shallow=True)
-            batch[SampleBatch.OBS] = resident_rows(layout, batch[SampleBatch.OBS], policy.device)
+            whole = layout.from_rows(batch[SampleBatch.OBS])
+            batch[SampleBatch.OBS] = rows_for(policy.device, whole, np.arange(len(whole)))
             return load(batch, *args, **kwargs)
 
         policy.load_batch_into_buffer = load_resident

@@ -18,7 +18,7 @@ from rllib_ext.rollout.collector import Collector
 from rllib_ext.rollout.groups import EnvGroup
 from rllib_ext.rollout.lanes import Lane, ModelLane
 
-from ..environments import env_factory, is_multi_agent, make_group, policy_spaces
+from ..environments import env_factory, make_group, policy_spaces
 from ..failures import RemoteWorker
 from ..heuristics import ScriptedPolicy, scripted_lane
 from ..hooks import EPISODE_HOOKS, overrides
@@ -68,7 +68,7 @@ class ColumnarRolloutWorker(RemoteWorker, RolloutWorker):
 
         def note_first_env(context: Any) -> None:
             made.append(make(context))
-            observer = EpisodeV2Observer(self, False, True)
+            observer = EpisodeV2Observer(self, watches_steps=False)
             self.policy_map, self.callbacks = dict[str, Any](), config.callbacks_class()
             self.raw_spaces |= policy_spaces(
                 made[0],
@@ -99,7 +99,7 @@ class ColumnarRolloutWorker(RemoteWorker, RolloutWorker):
         self.env = finish(made[0], 0)
         group = make_group(self.env, make_at, config, worker_index > 0)
         self.async_env = SubEnvironments(group)
-        observer = EpisodeV2Observer(self, self._watches_steps(), is_multi_agent(self.env))
+        observer = EpisodeV2Observer(self, self._watches_steps())
         self.collector = Collector(group, self.lanes, observer)
         self.input_reader = self.sampler = self
 
@@ -204,6 +204,7 @@ class ColumnarRolloutWorker(RemoteWorker, RolloutWorker):
                 collector.keep_steps(
                     lane,
                     callable(config.policies_to_train) or policy_id in self.get_policies_to_train(),
+                    in_rows=True,
                 )
         cuts_episodes = config.batch_mode == "truncate_episodes"
         collect = collector.collect_steps if cuts_episodes else collector.collect_whole
@@ -216,8 +217,8 @@ class ColumnarRolloutWorker(RemoteWorker, RolloutWorker):
             "mean_inference_ms": collector.totals["policies"] * milliseconds,
             "mean_env_wait_ms": collector.totals["environments"] * milliseconds,
         }
-        batches = make_batches(self, rollout.fragments, self.lanes)
-        self._unreported += [rollout_metrics(episode, timings) for episode in rollout.ended]
+        batches = make_batches(self, rollout, self.lanes)
+        self._unreported += rollout_metrics(rollout, timings)
         return MultiAgentBatch(batches, rollout.env_steps)
 
     def get_metrics(self) -> list[Any]:
