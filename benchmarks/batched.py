@@ -5,11 +5,15 @@ from functools import cache
 
 import gymnasium as gym
 from gymnasium.wrappers import JaxToNumpy
+from jax import block_until_ready
+
+from rllib_ext.envs.jax.vector import JaxVectorEnv
 
 from .timing import rate, show
 from .training import Case, sampled
 
 _COPIES = {"num_envs_per_env_runner": 1024, "train_batch_size": 32768}
+_OURS = ("modelv2", "rlmodule")
 _JAX_ENV = "phys2d/CartPole-v1"
 
 
@@ -21,28 +25,40 @@ def _sampling(case, contender):
 
 
 def _overhead(name, case):
-    """The share of sampling that is neither the environment nor the policy."""
-    algo, spent = case.config("rlmodule").build_algo(), []
+    shares = ", ".join(f"{own} {_overhead_share(case, own):.1%}" for own in _OURS)
+    print(f"{name}, conversion and bookkeeping as a share of sampling: {shares}", flush=True)
+
+
+def _overhead_share(case, contender, seconds=15):
+    """All that is neither the environment nor the policy, garbage collection and metrics too."""
+    algo, spent = case.config(contender).build_algo(), [0.0]
     sampled(algo)
     collector = algo.env_runner.collector
-    (lane,) = collector.lanes.values()
+    (lane,), (env,) = collector.lanes.values(), collector.envs.envs
 
-    def timed(function):
+    def time_calls(owner, name, wait=lambda result: result):
+        function = getattr(owner, name)
+
         def call(*args):
-            started, result = time.perf_counter(), function(*args)
-            spent.append(time.perf_counter() - started)
+            started, result = time.perf_counter(), wait(function(*args))
+            spent[0] += time.perf_counter() - started
             return result
 
-        return call
+        setattr(owner, name, call)
 
-    env = collector.envs.envs[0]
-    env.step, lane.actor.decide = timed(env.step), timed(lane.actor.decide)
+    if isinstance(env, JaxVectorEnv):  # Its `step` also converts to numpy.
+        time_calls(env, "_step", block_until_ready)
+    else:
+        time_calls(env, "step")
+    time_calls(lane.actor, "decide")
+    if contender == "modelv2":
+        time_calls(lane.actor, "values")
     started = time.perf_counter()
-    for _ in range(5):
+    while (elapsed := time.perf_counter() - started) < seconds:
         sampled(algo)
-    share = 1 - sum(spent) / (time.perf_counter() - started)
-    print(f"{name}: conversion and bookkeeping take {share:.0%} of sampling")
+        algo.env_runner.get_metrics()
     algo.stop()
+    return 1 - spent[0] / elapsed
 
 
 def rpg(name):
@@ -50,7 +66,7 @@ def rpg(name):
         "RPG-v0", {}, settings=_COPIES | {"gym_env_vectorize_mode": "vector_entry_point"}
     )
     one_by_one = Case("RPG-v0", {}, settings=_COPIES | {"train_batch_size": 8192})
-    ours = {contender: _sampling(batched, contender) for contender in ("modelv2", "rlmodule")}
+    ours = {contender: _sampling(batched, contender) for contender in _OURS}
     show(f"{name}, steps/s", ours, {"one copy at a time": _sampling(one_by_one, "rlmodule")})
     _overhead(name, batched)
 
@@ -69,7 +85,7 @@ def _compiled():
 def jax(name):
     case = Case(_JAX_ENV, {}, settings=_COPIES)
     stock = Case(_Wrapped, {}, settings=_COPIES | {"train_batch_size": 2048})
-    ours = {contender: _sampling(case, contender) for contender in ("modelv2", "rlmodule")}
+    ours = {contender: _sampling(case, contender) for contender in _OURS}
     show(f"{name}, steps/s", ours, {"JaxToNumpy": _sampling(stock, "padded")})
     _overhead(name, case)
     _overhead(f"{name} (knapsack)", Case("jumanji:Knapsack-v1", {}, settings=_COPIES))
