@@ -1,5 +1,6 @@
 """Sampling from 1,024 copies of an environment."""
 
+import gc
 import time
 from functools import cache
 
@@ -53,6 +54,7 @@ def _overhead_share(case, contender, seconds=15):
     time_calls(lane.actor, "decide")
     if contender == "modelv2":
         time_calls(lane.actor, "values")
+    gc.collect()  # What building left behind.
     started = time.perf_counter()
     while (elapsed := time.perf_counter() - started) < seconds:
         sampled(algo)

@@ -72,11 +72,11 @@ class RaggedBatch:
         rows[:start] = after
         sizes = {within: edges[1:] - edges[:-1] for within, edges in self.bounds().items()}
         for index, (column, array) in enumerate(zip(self.columns, self.arrays, strict=True)):
-            data, size = array.tobytes(), item_bytes(column)
+            size = item_bytes(column)
             if column.within is None and size:
-                rows[start:, index] = np.frombuffer(data, f"V{size}")  # Becomes bytes.
+                rows[start:, index] = array.ravel().view(f"V{size}")  # Becomes bytes.
             else:
-                cells = map(BytesIO(data).read, (sizes[column.within] * size).tolist())
+                cells = map(BytesIO(array.tobytes()).read, (sizes[column.within] * size).tolist())
                 rows[start:, index] = np.fromiter(cells, object, self.count)
         return rows
 

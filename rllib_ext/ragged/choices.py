@@ -65,11 +65,12 @@ class Choices:
 
     def allowed(self, batch: RaggedBatch, limits: Limits) -> np.ndarray:
         """A (batch, choices) array that is True for what one discrete part may take."""
-        allowed = np.ones((len(batch), limits.part.width), bool)
         if limits.masks:
             columns = [(batch.arrays[self.layout.index[m.path]], m) for m in limits.masks]
-            pieces = [a.reshape(len(batch), -1)[:, m.start : m.stop] for a, m in columns]
-            allowed = np.concatenate(pieces, axis=1) > 0
+            pieces = [a.reshape(len(batch), -1)[:, m.start : m.stop] > 0 for a, m in columns]
+            allowed = pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)
+        else:
+            allowed = np.ones((len(batch), limits.part.width), bool)
         if limits.target is not None:
             present = self._present(batch, limits.target, limits.part.width)
             allowed &= present

@@ -114,6 +114,8 @@ def list_lengths(lists: Sequence[Any], checked: bool = False) -> np.ndarray:
         for index, rows in enumerate(lists):
             if not isinstance(rows, list | tuple) and not is_list(rows):
                 raise BadValue(index, f"expected a list, got {brief(rows)}")
+    if len(lists) == 1 and len(lists[0]) <= MAX_LIST_LENGTH:
+        return np.array([len(lists[0])], LENGTH_DTYPE)
     try:
         return np.frombuffer(bytearray(map(len, lists)), np.uint8).astype(LENGTH_DTYPE)
     except ValueError:  # The quick way holds lengths up to 255.

@@ -37,8 +37,8 @@ class Lane:
         a = arrivals
         waiting = Waiting(a.lives, a.slots, arrivals.observations, a.raw, a.steps == 0, a.rewards)
         done = a.terminated | a.truncated
-        if done.any():
-            waiting = _take(waiting, np.flatnonzero(~done))
+        if np.count_nonzero(done):
+            waiting = _take(waiting, (~done).nonzero()[0])
         if len(waiting.slots):
             self.choices.check(waiting.observations, lambda index: str(waiting.lives[index]))
             self._arrived.append(waiting)

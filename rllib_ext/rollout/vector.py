@@ -124,7 +124,7 @@ class VectorGroup(SingleAgentGroup):
         return self._pack(self._all, each)
 
     def _infos(self, infos: Mapping[str, Any], indices: np.ndarray) -> np.ndarray:
-        if not infos.keys() - _FINAL_KEYS:
+        if not (infos.keys() - _FINAL_KEYS or self.observer.watches_steps):  # It may write to them.
             return objects([{}]).repeat(len(indices))
         return objects(_split_infos(infos, indices))
 
