@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 
-from rllib_ext import Layout, configure
+from rllib_ext import Layout, ObservationError, configure
 from rllib_ext.models import torch_resident
-from rllib_ext.rllib.new_stack.chunks import joined
+from rllib_ext.rllib.new_stack.chunks import joined, joined_observations
 from rllib_ext.rllib.new_stack.replay import ColumnarReplayBuffer
 from rllib_ext.rllib.old_stack.learning import _prepared
 from tests.rllib.test_training import EVERYTHING, LSTM
@@ -106,3 +106,21 @@ def test_episodes_share_their_columns_yet_copy_and_change_alone(build):
     assert not hasattr(alone, "shared")
     first.set_rewards(new_data=np.arange(4.0), at_indices=slice(0, 4))
     assert joined([first, second, alone], "rewards").tolist() == [0, 1, 2, 3] + [1] * 8
+
+
+def test_observations_reach_the_learner_in_columns_unless_someone_has_read_them(build):
+    runner = build(configure(config_for("rlmodule", Scripted))).env_runner
+    layout, sent = runner.module.network.layout, pickle.dumps(runner.sample() + runner.sample())
+    expected = joined(pickle.loads(sent), "observations")
+    episodes = pickle.loads(sent)
+    episodes[1] = copy.deepcopy(episodes[1])
+    episodes[2].observations.data[-1] = expected[sum(len(e) + 1 for e in episodes[:3]) - 1] = (
+        layout.blank_rows(1)[0]
+    )
+    batch, numbers = joined_observations(episodes, layout)
+    assert "_rows" not in vars(episodes[-1].shared["observations"])
+    rows = torch_resident.rows_for(torch.device("cpu"), batch, numbers)
+    assert layout.from_rows(rows).to_rows().tolist() == expected.tolist()
+    other = torch_resident.rows_for(torch.device("cpu"), batch.take(numbers), numbers)
+    with pytest.raises(ObservationError, match="different train batches"):
+        layout.from_rows(np.concatenate([rows, other]))

@@ -4,6 +4,7 @@ from gymnasium.spaces import Box, Dict, Discrete, Sequence
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from rllib_ext import Layout, ObservationError, configure
+from rllib_ext.errors import InputError
 from rllib_ext.ragged import ActionLayout, Choices
 from rllib_ext.rollout.actors import Decision
 from rllib_ext.rollout.collector import Collector
@@ -11,7 +12,7 @@ from rllib_ext.rollout.groups import EnvSettings, Observer
 from rllib_ext.rollout.lanes import ModelLane
 from rllib_ext.rollout.log import Log
 from rllib_ext.rollout.single_agent import GymGroup
-from rllib_ext.rollout.vector import VectorGroup
+from rllib_ext.rollout.vector import VectorGroup, _split_infos
 from tests.support import STACKS, Counting, Scripted, config_for, mean_return, train_until_changed
 
 SPACE = Dict(units=Sequence(Box(0, 1, (2,))), level=Discrete(4, start=1), grid=Box(0, 1, (3, 2)))
@@ -74,6 +75,34 @@ def test_every_autoreset_mode_gives_the_steps_of_single_environments(mode):
         collector_of(GymGroup(list(map(out_of_step, range(3))), EnvSettings()), **options)
     )
     assert episodes_of(collector_of(VectorGroup(vector, EnvSettings()), **options)) == expected
+
+
+def test_infos_are_split_by_copy():
+    infos = {
+        "score": np.array([1.0, 2.0, 3.0]),
+        "_score": np.array([True, False, True]),
+        "episode": {"r": np.array([[0, 0], [5, 6], [0, 0]])},
+        "_episode": np.array([False, True, False]),
+        "names": ["a", ["b"], None],
+        "version": 7,
+        "final_obs": None,
+    }
+    np.testing.assert_equal(
+        _split_infos(infos, np.array([1, 2])),
+        [
+            {"episode": {"r": [5, 6]}, "names": ["b"], "version": 7},
+            {"score": 3.0, "names": None, "version": 7},
+        ],
+    )
+
+
+@pytest.mark.parametrize("rewards", [1.0, [1.0], np.ones((2, 2))])
+def test_a_reward_is_needed_for_each_copy(rewards):
+    vector = SyncVectorEnv([lambda: out_of_step(0)] * 2)
+    step = vector.step
+    vector.step = lambda actions: ((result := step(actions))[0], rewards, *result[2:])
+    with pytest.raises(InputError, match="for each of its 2 environments, not an array of shape"):
+        collector_of(VectorGroup(vector, EnvSettings())).collect_steps(2)
 
 
 def test_a_bad_observation_names_its_copy():
