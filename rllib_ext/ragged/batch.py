@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from io import BytesIO
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -34,6 +35,15 @@ class RaggedBatch:
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.arrays)
 
+    def __reduce__(self) -> Any:
+        return RaggedBatch, (self.columns, self.arrays, self.count)  # Without `_ends`.
+
+    @cached_property
+    def _ends(self) -> dict[Path, np.ndarray]:
+        """Where each list ends. Kept, so that a minibatch costs the same from any size of batch."""
+        pairs = zip(self.columns, self.arrays, strict=True)
+        return {column.path: array.cumsum() for column, array in pairs if column.holds_lengths}
+
     def take(self, indices: np.ndarray) -> "RaggedBatch":
         """The observations at `indices`, in that order."""
         chosen: dict[Path | None, np.ndarray] = {None: indices}
@@ -43,7 +53,7 @@ class RaggedBatch:
             arrays.append(array.take(items, axis=0))
             if column.holds_lengths:
                 lengths = arrays[-1]
-                chosen[column.path] = ranges(array.cumsum()[items] - lengths, lengths)
+                chosen[column.path] = ranges(self._ends[column.path][items] - lengths, lengths)
         return RaggedBatch(self.columns, arrays, len(indices))
 
     @staticmethod
@@ -57,9 +67,9 @@ class RaggedBatch:
     def bounds(self) -> dict[Path | None, np.ndarray]:
         """By `Column.within`, the item at which each observation starts, and the last one ends."""
         bounds: dict[Path | None, np.ndarray] = {None: np.arange(self.count + 1)}
-        for column, array in zip(self.columns, self.arrays, strict=True):
+        for column in self.columns:
             if column.holds_lengths:
-                bounds[column.path] = np.concatenate(([0], array.cumsum()))[bounds[column.within]]
+                bounds[column.path] = np.append(0, self._ends[column.path])[bounds[column.within]]
         return bounds
 
     def to_rows(self, after: np.ndarray | None = None) -> np.ndarray:

@@ -149,10 +149,10 @@ def test_rlmodule_episodes_metrics_and_train_batches(build, algorithm, actions, 
             slow = stock.learner_group._learner._make_batch_if_necessary(
                 TrainingData(episodes=episodes)
             )["default_policy"]
+            kept = slice(None)
+            if algorithm == "PPO":  # It needs no row or sequence that is wholly masked.
+                kept = slow["loss_mask"].any(dim=1) if model is LSTM else slow.pop("loss_mask")
             assert quick.keys() == slow.keys()
-            # PPO needs no sequence that is wholly masked.
-            is_thinned = model is LSTM and algorithm == "PPO"
-            kept = slow["loss_mask"].any(dim=1) if is_thinned else slice(None)
             for name in slow.keys() - {"obs", "action_logp"}:
                 assert_close(quick[name], tree.map_structure(itemgetter(kept), slow[name]), name)
 

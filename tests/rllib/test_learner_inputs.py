@@ -6,10 +6,14 @@ import pickle
 import numpy as np
 import pytest
 import torch
+import tree
+from ray.rllib.core.learner.training_data import TrainingData
+from ray.rllib.utils.minibatch_utils import MiniBatchCyclicIterator
 
 from rllib_ext import Layout, ObservationError, configure
 from rllib_ext.models import torch_resident
 from rllib_ext.rllib.new_stack.chunks import joined, joined_observations
+from rllib_ext.rllib.new_stack.minibatches import minibatches
 from rllib_ext.rllib.new_stack.replay import ColumnarReplayBuffer
 from rllib_ext.rllib.old_stack.learning import _prepared
 from tests.rllib.test_training import EVERYTHING, LSTM
@@ -124,3 +128,22 @@ def test_observations_reach_the_learner_in_columns_unless_someone_has_read_them(
     other = torch_resident.rows_for(torch.device("cpu"), batch.take(numbers), numbers)
     with pytest.raises(ObservationError, match="different train batches"):
         layout.from_rows(np.concatenate([rows, other]))
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize(("model", "size"), [({}, 16), ({}, 23), ({}, 150), (LSTM, 20)])
+def test_minibatches_are_rllibs_own(build, model, size, shuffle):
+    algo = build(configure(config_for("rlmodule", Scripted, env_config=EVERYTHING, model=model)))
+    learner, episodes = algo.learner_group._learner, algo.env_runner.sample()
+
+    def cut(iterate):
+        batch = learner._make_batch_if_necessary(TrainingData(episodes=episodes))
+        learner._set_slicing_by_batch_id(batch, value=True)
+        np.random.seed(0)
+        plan = MiniBatchCyclicIterator(
+            batch, num_epochs=3, minibatch_size=size, shuffle_batch_per_epoch=shuffle
+        )
+        parts = [part["default_policy"] for part in iterate(plan)]
+        return [{**part, "obs": part["obs"][..., 1], "count": len(part)} for part in parts]
+
+    tree.map_structure(np.testing.assert_array_equal, cut(minibatches), cut(iter))

@@ -10,9 +10,11 @@ from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.algorithms.sac.torch.sac_torch_learner import SACTorchLearner
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
+from ray.rllib.utils.minibatch_utils import MiniBatchCyclicIterator
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
 from ..optimizers import fuse
+from .minibatches import minibatches
 from .replay import Transitions
 from .train_batches import chunks_by_module, on_policy_batch
 
@@ -41,14 +43,20 @@ class ColumnarLearner(TorchLearner):
 class OnPolicyLearner(ColumnarLearner):
     needs_advantages = False
 
+    def _joins_columns(self, training_data: Any) -> bool:
+        config = self.config
+        is_default = config.add_default_connectors_to_learner_pipeline
+        return bool(training_data.episodes and is_default and not config._learner_connector)
+
+    def _create_iterator_if_necessary(self, *, training_data: Any, **kwargs: Any) -> Any:
+        found = super()._create_iterator_if_necessary(training_data=training_data, **kwargs)
+        is_cyclic = isinstance(found, MiniBatchCyclicIterator)
+        return minibatches(found) if is_cyclic and self._joins_columns(training_data) else found
+
     def _make_batch_if_necessary(self, training_data: Any) -> Any:
-        episodes, config = training_data.episodes, self.config
-        if (
-            not episodes
-            or config._learner_connector
-            or not config.add_default_connectors_to_learner_pipeline
-        ):
+        if not self._joins_columns(training_data):
             return super()._make_batch_if_necessary(training_data)
+        episodes, config = training_data.episodes, self.config
         batches = {}
         for module_id, chunks in chunks_by_module(episodes).items():
             module, own = (

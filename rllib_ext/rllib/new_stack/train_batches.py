@@ -17,6 +17,7 @@ from rllib_ext.ragged import RaggedBatch
 from rllib_ext.rollout.advantages import generalized_advantages
 
 from .chunks import OUTPUTS, joined, joined_observations
+from .minibatches import taken
 
 Batch = dict[str, Any]
 #: Rows of one forward pass for values. More would not be quicker, and would take more memory.
@@ -36,7 +37,10 @@ def chunks_by_module(episodes: Sequence[Any]) -> dict[str, list[Any]]:
 def on_policy_batch(
     chunks: Sequence[Any], module: Any, config: Any, device: Any, advantages: bool
 ) -> Batch:
-    """Each chunk gives its steps, then one masked row for the value of its last observation."""
+    """Each chunk gives its steps, then one masked row for the value of its last observation.
+
+    With `advantages`, that row is used up here.
+    """
     lengths = np.array([len(chunk) + 1 for chunk in chunks])
     lasts = lengths.cumsum() - 1
     is_step = np.ones(lasts[-1] + 1, bool)
@@ -80,9 +84,11 @@ def on_policy_batch(
         batch |= convert_to_torch_tensor(
             tree.map_structure(sequences.pad, columns) if sequences else columns, device
         )
-        if sequences:  # One that holds only a last observation has done its job.
-            has_steps = np.flatnonzero(sequences.pad(is_step).any(axis=1))
-            batch = tree.map_structure(lambda column: column[has_steps], batch)
+        # Rows and sequences that hold only a last observation have done their job.
+        kept = np.flatnonzero(sequences.pad(is_step).any(axis=1) if sequences else is_step)
+        if not sequences:
+            del batch[Columns.LOSS_MASK]  # On a GPU, each masked mean would wait for the host.
+        batch = taken(batch, kept, device)
     return dict(batch)
 
 
