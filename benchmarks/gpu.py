@@ -1,11 +1,13 @@
 """Check and time learning on a GPU. It needs one GPU and 13 cores."""
 
 import tempfile
+from pathlib import Path
 
 import numpy as np
 import torch
 
-from rllib_ext import compute_actions
+from rllib_ext import ModelRunner, compute_actions, export
+from rllib_ext.errors import SettingError
 from rllib_ext.rllib.trained import Trained
 
 from . import learning, timing
@@ -14,6 +16,8 @@ from .training import Case, end_to_end
 
 _ON_GPU = {"modelv2": {"num_gpus": 1}, "rlmodule": {"num_gpus_per_learner": 1}}
 _WORKERS = {"num_env_runners": 12, "train_batch_size": 49152, "minibatch_size": 4096}
+#: Steps a second that PPO aims at, on one H100 or H200 with 16 cores.
+_GOALS = {"large": 150_000, "small": 200_000}
 
 
 def agreement(name):
@@ -36,6 +40,21 @@ def agreement(name):
         algo.stop()
 
 
+def runner(name):
+    seen = {agent: players for agent, (players, _) in enumerate(scenes("medium", 512))}
+    algo = Case(env_config={"size": "medium"}).config("rlmodule").build_algo()
+    with tempfile.TemporaryDirectory() as folder:
+        path = export(algo, Path(folder, "policy.onnx"))
+        algo.stop()
+        try:
+            on_cpu, on_gpu = (ModelRunner(path, to, deterministic=True) for to in ("cpu", "gpu"))
+        except SettingError as error:
+            print(f"{name}: NOT CHECKED. {error}")
+            return
+    assert on_gpu.act(seen) == on_cpu.act(seen)
+    print(f"{name}: the GPU and the CPU agree")
+
+
 def learns(name):
     for contender, on_gpu in _ON_GPU.items():
         learning.relic(name, {contender: on_gpu})
@@ -49,11 +68,17 @@ def speed(name):
         for contender, on_gpu in _ON_GPU.items():
             case = Case(env_config={"size": size}, algorithm=algorithm, settings=sizes | on_gpu)
             algo = case.config(contender).build_algo()
-            print(f"{name}, {algorithm}, {size}, {contender}: {end_to_end(algo):,.0f} steps/s")
+            goal = f" (goal {_GOALS[size]:,})" if algorithm == "PPO" else ""
+            rate = end_to_end(algo)
+            print(
+                f"{name}, {algorithm}, {size}, {contender}: {rate:,.0f} steps/s{goal}", flush=True
+            )
             algo.stop()
 
 
 if __name__ == "__main__":
     if not torch.cuda.is_available():
         raise SystemExit("torch sees no GPU.")
-    timing.run({"agreement": agreement, "learning": learns, "speed": speed}, __doc__)
+    timing.run(
+        {"agreement": agreement, "runner": runner, "learning": learns, "speed": speed}, __doc__
+    )

@@ -86,13 +86,15 @@ def test_two_learners_and_a_worker_get_the_users_files(cluster, folder):
 
 def test_a_job_runs_trials_under_asha(cluster, folder, tmp_path_factory):
     out = tmp_path_factory.mktemp("storage") / "run"
-    search = ["lr={grid_search: [3e-3, 1e-7]}", "stop.training_iteration=40"]
+    # Whichever of the first two is ahead, the third finds the good one's score at the first rung.
+    search = ["lr={grid_search: [3e-3, 1e-7, 1e-8]}", "tune.max_concurrent_trials=2"]
+    search += ["stop.training_iteration=40"]
     search += ["tune.scheduler={type: asha, grace_period: 15, reduction_factor: 2}"]
     job = ["job", "submit", f"--address=http://127.0.0.1:{cluster.dashboard}", "--working-dir=."]
     arguments = [*job, "--", *COMMAND, *TRAIN, *search, "--out", out]
     run(folder, *arguments, command=RAY, **cluster.variables)
-    good, bad = (manifest for _, manifest in newest_by_trial(out).values())
-    assert good["history"][-1]["iteration"] == 40
+    good, bad, late = (manifest for _, manifest in newest_by_trial(out).values())
+    assert good["history"][-1]["iteration"] == 40 > late["history"][-1]["iteration"]
     assert good["score"] > bad["score"] + 1
 
 
