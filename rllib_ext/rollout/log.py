@@ -8,10 +8,10 @@ import numpy as np
 from rllib_ext.ragged import Layout, RaggedBatch
 from rllib_ext.ragged.batch import ranges
 
-from .records import Arrivals
+from .records import Arrivals, objects
 
 _IDENTITY = ("slots", "episode_ids", "ranks", "steps")
-_CONTENT = ("times", "rewards", "terminated", "truncated", "infos")
+_CONTENT = ("times", "rewards", "terminated", "truncated")
 
 Table = dict[str, np.ndarray]
 
@@ -118,6 +118,7 @@ class Log:
             observations[places[kept]] if self.in_rows else observations.take(places[kept])
         )
         content = {name: table[name] for name in _CONTENT}
+        content["infos"] = table["infos"] if "infos" in table else _no_infos(len(order))
         fragment = Fragment(due, observations, places, decisions=decisions, **content)
         return fragment if len(due.lasts) else None
 
@@ -127,6 +128,10 @@ class Log:
         for name in _IDENTITY + _CONTENT:
             new = [getattr(arrivals, name) for arrivals in self._arrivals]
             table[name] = np.concatenate([self._kept[name], *new] if self._kept else new)
+        if "infos" in self._kept or any(a.infos is not None for a in self._arrivals):
+            new = [_no_infos(len(a.slots)) if a.infos is None else a.infos for a in self._arrivals]
+            earlier = self._kept.get("infos", _no_infos(len(self._is_lookback)))
+            table["infos"] = np.concatenate([earlier, *new])
         # numpy sorts small integers in linear time.
         order = table["slots"].astype(np.min_scalar_type(len(self._newest))).argsort(kind="stable")
         return {name: column.take(order) for name, column in table.items()}, order
@@ -189,3 +194,7 @@ def _trajectories(table: Table, is_lookback: np.ndarray) -> Trajectories:
     return Trajectories(
         starts, firsts, lasts, steps[firsts], table["episode_ids"][starts], table["ranks"][starts]
     )
+
+
+def _no_infos(count: int) -> np.ndarray:
+    return objects([{}]).repeat(count)

@@ -85,7 +85,8 @@ class Arrivals:
     rewards: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
-    infos: np.ndarray
+    #: None if all are empty.
+    infos: np.ndarray | None
 
 
 @dataclass(slots=True)

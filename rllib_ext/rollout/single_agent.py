@@ -38,7 +38,11 @@ class SingleAgentGroup(EnvGroup):
                 self._record(index, id_).lives.append(self._lives[index])
 
     def _first_arrivals(
-        self, indices: np.ndarray, batch: RaggedBatch, raw: Sequence[Any] | None, infos: np.ndarray
+        self,
+        indices: np.ndarray,
+        batch: RaggedBatch,
+        raw: Sequence[Any] | None,
+        infos: np.ndarray | None,
     ) -> Arrivals:
         no = np.zeros(len(indices), bool)
         return self._arrivals(indices, batch, raw, (np.zeros(len(indices)), no, no), infos)
@@ -49,7 +53,7 @@ class SingleAgentGroup(EnvGroup):
         batch: RaggedBatch,
         raw: Sequence[Any] | None,
         results: Sequence[Any],
-        infos: np.ndarray,
+        infos: np.ndarray | None,
         begun: np.ndarray | None = None,
     ) -> tuple[Arrivals, np.ndarray]:
         """From rewards, terminated and truncated. Also returns the environments that are done.
@@ -75,7 +79,7 @@ class SingleAgentGroup(EnvGroup):
         batch: RaggedBatch,
         raw: Sequence[Any] | None,
         results: tuple[np.ndarray, np.ndarray, np.ndarray],
-        infos: np.ndarray,
+        infos: np.ndarray | None,
     ) -> Arrivals:
         lives, times = self._lives[self._at(indices)], self._lengths[indices]
         identity = (lives, indices, self._ids[indices], self._ranks[: len(indices)], times)
@@ -88,6 +92,7 @@ class SingleAgentGroup(EnvGroup):
         return slice(None) if len(indices) == self.num_envs else indices
 
     def _show(self, a: Arrivals, observations: Sequence[Any]) -> None:
+        assert a.infos is not None
         columns = (a.times, self._returns[a.slots], a.rewards, a.terminated, a.truncated, a.infos)
         rows = zip(a.lives, observations, *(column.tolist() for column in columns), strict=True)
         for life, observation, length, total, *results in rows:

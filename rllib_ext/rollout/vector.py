@@ -123,9 +123,9 @@ class VectorGroup(SingleAgentGroup):
             )
         return self._pack(self._all, each)
 
-    def _infos(self, infos: Mapping[str, Any], indices: np.ndarray) -> np.ndarray:
+    def _infos(self, infos: Mapping[str, Any], indices: np.ndarray) -> np.ndarray | None:
         if not (infos.keys() - _FINAL_KEYS or self.observer.watches_steps):  # It may write to them.
-            return objects([{}]).repeat(len(indices))
+            return None
         return objects(_split_infos(infos, indices))
 
 

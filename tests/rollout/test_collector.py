@@ -48,7 +48,12 @@ class Diary(gym.Env):
         page[0] += 1
         page[1] = self.rng.choice([RUNNING, TERMINATED, TRUNCATED], p=[0.7, 0.15, 0.15])
         seen = np.float32([self.number, page[0]])
-        return seen, page[0], page[1] == TERMINATED, page[1] == TRUNCATED, {}
+        return seen, page[0], page[1] == TERMINATED, page[1] == TRUNCATED, info_at(*seen)
+
+
+def info_at(number, time):
+    """None in the first rollouts, and seldom later."""
+    return {"time": time} if number > 15 and time == 3 else {}
 
 
 class BySum:
@@ -98,6 +103,7 @@ def test_each_step_is_handed_over_once_and_as_it_happened(seed, kind, whole):
             assert (
                 fragment.decisions[0][start:last].tolist() == ((number + times[:-1]) % 3).tolist()
             )
+            assert fragment.infos[start : last + 1].tolist() == [info_at(number, t) for t in times]
             outcome = book[number][1]
             assert not whole or outcome in (TERMINATED, TRUNCATED)
             assert fragment.terminated[last] == (outcome == TERMINATED)
