@@ -13,17 +13,27 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 
+def rates(works: Mapping[str, Callable[[], float]], seconds: float = 2.0) -> dict[str, float]:
+    """Units a second, where each work returns how many it did: the median of five, if time allows.
+
+    They take turns, so that a machine whose speed drifts slows them alike.
+    """
+    found: dict[str, list[float]] = {key: [] for key in works}
+    spent = dict.fromkeys(works, 0.0)
+    for work in works.values():
+        work()
+    for key, work in 5 * list(works.items()):
+        if spent[key] < 3 * seconds:
+            started, units = time.perf_counter(), 0.0
+            while not units or time.perf_counter() - started < seconds / 3:
+                units += work()
+            spent[key] += (elapsed := time.perf_counter() - started)
+            found[key].append(units / elapsed)
+    return {key: statistics.median(values) for key, values in found.items()}
+
+
 def rate(work: Callable[[], float], seconds: float = 2.0) -> float:
-    """Units a second, where `work` returns how many it did: the median of three, if time allows."""
-    work()
-    rates: list[float] = []
-    begun = time.perf_counter()
-    while len(rates) < 3 and time.perf_counter() - begun < 3 * seconds:
-        started, units = time.perf_counter(), 0.0
-        while not units or time.perf_counter() - started < seconds / 3:
-            units += work()
-        rates.append(units / (time.perf_counter() - started))
-    return statistics.median(rates)
+    return rates({"": work}, seconds)[""]
 
 
 def show(name: str, ours: Mapping[str, float], stock: Mapping[str, float]) -> None:

@@ -5,8 +5,11 @@ observations padded by hand; `padded-old` and `padded-tf2` are ModelV2 on those.
 and `rlmodule` are rllib_ext.
 """
 
+import statistics
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,7 +22,7 @@ from rllib_ext import configure
 from rllib_ext.cli.settings import algorithm_config
 
 from . import workloads
-from .timing import rate, show
+from .timing import rate, rates, show
 
 OURS = ("modelv2", "tf2", "rlmodule")
 _NEW_STACK = ("padded", "rlmodule")
@@ -68,17 +71,28 @@ class Case:
         return configure(config) if contender in OURS else config
 
     def __call__(self, name: str) -> None:
-        rates: dict[str, dict[str, float]] = {"sampling": {}, "end to end": {}}
-        for contender in self.contenders.split():
-            algo = self.config(contender).build_algo()
-            rates["end to end"][contender] = end_to_end(algo)
-            if self.algorithm == "PPO":
-                rates["sampling"][contender] = rate(lambda: sampled(algo))  # noqa: B023
+        contenders = self.contenders.split()
+        if self.algorithm != "PPO":  # Threads that go on learning rule out taking turns.
+            _show(f"{name}, end to end, steps/s", {key: self._alone(key) for key in contenders})
+            return
+        algos = {key: self.config(key).build_algo() for key in contenders}
+        trained = rates({key: _training(algo) for key, algo in algos.items()})
+        _show(
+            f"{name}, sampling, steps/s", rates({k: partial(sampled, a) for k, a in algos.items()})
+        )
+        _show(f"{name}, end to end, steps/s", trained)
+        for algo in algos.values():
             algo.stop()
-        for phase, by_contender in rates.items():
-            ours = {key: by_contender.pop(key) for key in OURS if key in by_contender}
-            if ours:
-                show(f"{name}, {phase}, steps/s", ours, by_contender)
+
+    def _alone(self, contender: str) -> float:
+        algo = self.config(contender).build_algo()
+        found = end_to_end(algo)
+        algo.stop()
+        return found
+
+
+def _show(title: str, found: dict[str, float]) -> None:
+    show(title, {key: found.pop(key) for key in OURS if key in found}, found)
 
 
 def sampled(algo: Any) -> int:
@@ -87,6 +101,10 @@ def sampled(algo: Any) -> int:
 
 
 def end_to_end(algo: Any) -> float:
+    return rate(_training(algo), seconds=5 if hasattr(algo.config, "vtrace") else 2)
+
+
+def _training(algo: Any) -> Callable[[], int]:
     """APPO and IMPALA may sample what they never learn from, so their trained steps count."""
     is_async, done = hasattr(algo.config, "vtrace"), 0
 
@@ -106,7 +124,7 @@ def end_to_end(algo: Any) -> float:
 
     for _ in range(0 if type(algo).__name__ == "PPO" else 8):  # Buffers and queues fill first.
         work()
-    return rate(work, seconds=5 if is_async else 2)
+    return work
 
 
 def _guard(observation: Any) -> int:
@@ -150,24 +168,25 @@ def evaluation(name: str) -> None:
         "evaluation_duration": 64,
         "evaluation_num_env_runners": 0,
     }
-    rates = {}
-    for contender in Case.contenders.split():
-        algo = Case(env_config={"size": "medium"}, settings=settings).config(contender).build_algo()
-        rates[contender] = rate(lambda: algo.evaluate() and 64)  # noqa: B023
+    case = Case(env_config={"size": "medium"}, settings=settings)
+    algos = {key: case.config(key).build_algo() for key in case.contenders.split()}
+    works = {key: lambda algo=algo: algo.evaluate() and 64 for key, algo in algos.items()}
+    _show(f"{name}, episodes/s", rates(works))
+    for algo in algos.values():
         algo.stop()
-    show(f"{name}, episodes/s", {key: rates.pop(key) for key in OURS if key in rates}, rates)
 
 
 def start_up(name: str) -> None:
     """From a config to the first sample, with the libraries loaded."""
-    case, rates = Case(env_config={"size": "medium"}, settings={"train_batch_size": 512}), {}
-    for contender in 2 * Case.contenders.split():
+    case = Case(env_config={"size": "medium"}, settings={"train_batch_size": 512})
+    found: dict[str, list[float]] = {key: [] for key in case.contenders.split()}
+    for contender in 5 * list(found):
         started = time.perf_counter()
         algo = case.config(contender).build_algo()
         sampled(algo)
-        rates[contender] = 1 / (time.perf_counter() - started)
+        found[contender].append(1 / (time.perf_counter() - started))
         algo.stop()
-    show(f"{name}, starts/s", {key: rates.pop(key) for key in OURS if key in rates}, rates)
+    _show(f"{name}, starts/s", {key: statistics.median(own) for key, own in found.items()})
 
 
 _MEDIUM, _ONE = {"size": "medium"}, {"num_envs_per_env_runner": 1, "train_batch_size": 2048}
