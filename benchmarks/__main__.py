@@ -9,4 +9,5 @@ if hasattr(os, "sched_setaffinity"):  # TensorFlow and JAX would take every core
 
 from . import attention, batched, inference, timing, training
 
-timing.run(training.CASES | attention.CASES | inference.CASES | batched.CASES, __doc__)
+# APPO and IMPALA leave threads behind, whose time would count as bookkeeping in the batched cases.
+timing.run(batched.CASES | training.CASES | attention.CASES | inference.CASES, __doc__)

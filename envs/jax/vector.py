@@ -96,9 +96,10 @@ class JaxVectorEnv(VectorEnv[Any, Any, Any]):
         return jax.tree.map(np.asarray, observations), {}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        self._carry, results = self._step(self._carry, actions)
-        observations, rewards, terminated, truncated = jax.tree.map(np.asarray, results)
-        return observations, rewards, terminated, truncated, {}
+        self._carry, (observations, results) = self._step(self._carry, actions)
+        results = np.asarray(results)
+        terminated, truncated = results[1:].astype(bool)
+        return jax.tree.map(np.asarray, observations), results[0], terminated, truncated, {}
 
     def _reset_all(self, key: Any) -> tuple[Any, Any]:
         keys = jax.random.split(key, self.num_envs + 1)
@@ -129,8 +130,9 @@ class JaxVectorEnv(VectorEnv[Any, Any, Any]):
         if self.functional.max_steps:
             truncated = truncated | (steps >= self.functional.max_steps)
         terminated, truncated = (flags.astype(bool) & ~over for flags in (terminated, truncated))
-        results = [observations, jnp.where(over, 0.0, rewards), terminated, truncated]
-        return (keys[0], states, steps, terminated | truncated), results
+        # In one array, since each costs a conversion, and from a GPU a wait.
+        stacked = jnp.stack([jnp.where(over, 0.0, rewards), terminated, truncated])
+        return (keys[0], states, steps, terminated | truncated), (observations, stacked)
 
 
 def _strongly_typed(tree: Any) -> Any:

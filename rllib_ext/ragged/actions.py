@@ -39,6 +39,7 @@ class ActionPart:
             self.counts = (
                 (leaf.high.ravel().astype(float) - self.starts + 1).clip(max=2**40).astype(int)
             )
+        self._is_shifted = bool(self.starts.any())
         if self.counts is not None and self.counts.sum() > MAX_CHOICES:
             raise SpaceError(f"{self.name} is {leaf}, which has over {MAX_CHOICES} choices.")
 
@@ -57,7 +58,7 @@ class ActionPart:
     def to_env(self, actions: np.ndarray, normalize: bool, clip: bool) -> np.ndarray:
         """A new array of shape (n, *shape), which an environment is free to change."""
         leaf = self.leaf
-        if self.counts is not None:
+        if self._is_shifted:
             actions = actions.reshape(-1, leaf.size) + self.starts
         actions = actions.reshape(-1, *leaf.shape)
         if self.counts is None and (normalize or clip):
@@ -100,6 +101,8 @@ class ActionLayout:
 
     def nest(self, leaves: Sequence[Any]) -> Any:
         """One value for each part, in the dicts and tuples of the space."""
+        if isinstance(self.root, Leaf):
+            return leaves[0]
         return _join(self.root, iter([[leaf] for leaf in leaves]), 1)[0]
 
     def leaves(self, nested: Any) -> list[Any]:

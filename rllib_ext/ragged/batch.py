@@ -72,22 +72,17 @@ class RaggedBatch:
                 bounds[column.path] = np.append(0, self._ends[column.path])[bounds[column.within]]
         return bounds
 
-    def to_rows(self, after: np.ndarray | None = None) -> np.ndarray:
-        """A (count, columns) object array of bytes, which RLlib can slice, shuffle and join.
-
-        It begins with the rows `after`, if those are given.
-        """
-        start = 0 if after is None else len(after)
-        rows = np.empty((start + self.count, len(self.columns)), object)
-        rows[:start] = after
+    def to_rows(self, out: np.ndarray | None = None) -> np.ndarray:
+        """A (count, columns) object array of bytes, which RLlib can slice, shuffle and join."""
+        rows = np.empty((self.count, len(self.columns)), object) if out is None else out
         sizes = {within: edges[1:] - edges[:-1] for within, edges in self.bounds().items()}
         for index, (column, array) in enumerate(zip(self.columns, self.arrays, strict=True)):
             size = item_bytes(column)
             if column.within is None and size:
-                rows[start:, index] = array.ravel().view(f"V{size}")  # Becomes bytes.
+                rows[:, index] = array.ravel().view(f"V{size}")  # Becomes bytes.
             else:
                 cells = map(BytesIO(array.tobytes()).read, (sizes[column.within] * size).tolist())
-                rows[start:, index] = np.fromiter(cells, object, self.count)
+                rows[:, index] = np.fromiter(cells, object, self.count)
         return rows
 
     @staticmethod

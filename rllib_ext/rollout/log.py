@@ -12,6 +12,8 @@ from .records import Arrivals, objects
 
 _IDENTITY = ("slots", "episode_ids", "ranks", "steps")
 _CONTENT = ("times", "rewards", "terminated", "truncated")
+#: From this size on, converting each batch by itself costs less than joining them first.
+_LARGE_BATCH = 256
 
 Table = dict[str, np.ndarray]
 
@@ -157,11 +159,7 @@ class Log:
         """All of them, and each sorted entry's place among those."""
         earlier = self._kept_observations
         new = [a.observations for a in self._arrivals if a.observations is not None]
-        joined: Any
-        if not self.in_rows:
-            joined = RaggedBatch.concatenate([earlier, *new])
-        else:
-            joined = RaggedBatch.concatenate(new).to_rows(after=earlier) if new else earlier
+        joined = _rows(earlier, new) if self.in_rows else RaggedBatch.concatenate([earlier, *new])
         if len(new) == len(self._arrivals):
             return joined, order
         # An agent that ended with no observation repeats its last.
@@ -194,6 +192,17 @@ def _trajectories(table: Table, is_lookback: np.ndarray) -> Trajectories:
     return Trajectories(
         starts, firsts, lasts, steps[firsts], table["episode_ids"][starts], table["ranks"][starts]
     )
+
+
+def _rows(earlier: np.ndarray, batches: list[RaggedBatch]) -> np.ndarray:
+    count, start = sum(map(len, batches)), len(earlier)
+    if count < _LARGE_BATCH * len(batches):
+        batches = [RaggedBatch.concatenate(batches)]
+    rows = np.empty((start + count, earlier.shape[1]), object)
+    rows[:start] = earlier
+    for batch in batches:
+        batch.to_rows(out=rows[start : (start := start + len(batch))])
+    return rows
 
 
 def _no_infos(count: int) -> np.ndarray:

@@ -62,16 +62,17 @@ class SingleAgentGroup(EnvGroup):
         """
         at = self._at(indices)
         rewards = self._rewards(results[0], self._lives[at])
-        terminated, truncated = (np.array(f, bool).reshape(len(indices)) for f in results[1:])
+        terminated, truncated = (np.asarray(f, bool).reshape(len(indices)) for f in results[1:])
         self._lengths[at] += 1
         self._returns[at] += rewards
         if begun is not None:
             self._lengths[begun] = 0
         arrivals = self._arrivals(indices, batch, raw, (rewards, terminated, truncated), infos)
         done = (terminated | truncated).nonzero()[0]
+        ended = indices[done]
         if len(done):
-            self._end(indices[done], np.where(terminated[done], TERMINATED, TRUNCATED))
-        return arrivals, indices[done]
+            self._end(ended, np.where(terminated[done], TERMINATED, TRUNCATED))
+        return arrivals, ended
 
     def _arrivals(
         self,

@@ -81,7 +81,8 @@ def logging_lane(lookback=0, in_rows=False):
 @pytest.mark.parametrize("whole", [False, True], ids=["cut", "whole"])
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("seed", range(6))
-def test_each_step_is_handed_over_once_and_as_it_happened(seed, kind, whole):
+def test_each_step_is_handed_over_once_and_as_it_happened(seed, kind, whole, monkeypatch):
+    monkeypatch.setattr("rllib_ext.rollout.log._LARGE_BATCH", 256 if seed % 2 else 1)
     rng, lookback, in_rows = np.random.default_rng(seed), seed % 3, seed >= 3
     collector, book = diaries(kind, rng, logging_lane(lookback, in_rows))
     handed, numbers = Counter(), {}

@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, Sequence
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Sequence
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector.utils import batch_space, iterate
 
 from rllib_ext import Layout, ObservationError, configure
 from rllib_ext.errors import InputError
 from rllib_ext.ragged import ActionLayout, Choices
+from rllib_ext.ragged.columns import pack_stacked
 from rllib_ext.rollout.actors import Decision
 from rllib_ext.rollout.collector import Collector
 from rllib_ext.rollout.groups import EnvSettings, Observer
@@ -75,6 +77,18 @@ def test_every_autoreset_mode_gives_the_steps_of_single_environments(mode):
         collector_of(GymGroup(list(map(out_of_step, range(3))), EnvSettings()), **options)
     )
     assert episodes_of(collector_of(VectorGroup(vector, EnvSettings()), **options)) == expected
+
+
+@pytest.mark.parametrize("ignore", [(), ("b.flags",)])
+def test_plain_arrays_are_packed_as_single_observations_are(ignore):
+    space = Dict(a=Box(0, 1, (2,)), b=Dict(flags=MultiBinary(3), level=Discrete(4, start=1)))
+    layout, stacked = Layout(space, ignore=ignore), batch_space(space, 300).sample()
+    expected = layout.pack(list(iterate(batch_space(space, 300), stacked)))
+    packed = pack_stacked(layout, stacked, 300)
+    stacked["a"][:] = np.nan
+    assert packed.to_rows().tolist() == expected.to_rows().tolist()
+    assert pack_stacked(layout, stacked, 300) is None
+    assert pack_stacked(layout, {"b": stacked["b"]}, 300) is None
 
 
 def test_infos_are_split_by_copy():

@@ -12,7 +12,7 @@ from rllib_ext.rollout.groups import Observer, Step
 from rllib_ext.rollout.records import AgentID, Episode, Life, PolicyID
 
 from ..hooks import EPISODE_HOOKS, overrides
-from .episodes import episode_id
+from .chunks import episode_id
 
 
 class CallbackObserver(Observer):

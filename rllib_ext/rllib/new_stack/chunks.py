@@ -16,6 +16,8 @@ from rllib_ext.ragged import Layout, RaggedBatch
 OUTPUTS = "extra_model_outputs"
 #: These have an item more than an episode has steps.
 _BY_OBSERVATION = ("observations", "infos")
+#: RLlib's id of an episode, from its number in the ledger.
+episode_id = "{:x}".format
 
 
 @dataclass(eq=False)
@@ -44,7 +46,6 @@ class Chunk(SingleAgentEpisode):
     """
 
     # These hide the base's slots, so that all state is in `__dict__`, and most needs no setting.
-    id_: Any = None
     agent_id = module_id = multi_agent_episode_id = None
     _observation_space = _action_space = _start_time = _last_step_time = None
     _last_added_observation = _last_added_infos = None
@@ -55,12 +56,12 @@ class Chunk(SingleAgentEpisode):
         self,
         shared: dict[str, Any],
         bounds: tuple[int, int, int],
-        id_: str,
+        number: int,
         t_started: int,
         is_terminated: bool,
         is_truncated: bool,
     ) -> None:
-        self.shared, self.bounds, self.id_ = shared, bounds, id_
+        self.shared, self.bounds, self.number = shared, bounds, number
         self.t_started, self.t = t_started, t_started + bounds[2] - bounds[1]
         self.is_terminated, self.is_truncated = is_terminated, is_truncated
 
@@ -71,6 +72,7 @@ class Chunk(SingleAgentEpisode):
         made.lookback = first - start  # The constructor would cap it at a dict's number of keys.
         return made
 
+    id_ = cached_property(lambda self: episode_id(self.number))
     observations = cached_property(lambda self: self._buffer(self.shared["observations"], 1))
     infos = cached_property(lambda self: self._buffer(self.shared["infos"], 1))
     actions = cached_property(lambda self: self._buffer(self.shared["actions"]))

@@ -1,7 +1,7 @@
 """Fragments as RLlib's episodes, filled straight from columns."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from itertools import repeat
 from typing import Any
 
@@ -16,10 +16,7 @@ from rllib_ext.rollout.log import Fragment, Trajectories
 from rllib_ext.rollout.records import Episode
 
 from .actor import ModuleActor
-from .chunks import OUTPUTS, Chunk, LazyRows
-
-#: RLlib's id of an episode, from the ledger's.
-episode_id = "{:x}".format
+from .chunks import OUTPUTS, Chunk, LazyRows, episode_id
 
 
 def single_agent_episodes(rollout: Rollout, actors: Mapping[str, ModuleActor]) -> list[Any]:
@@ -31,11 +28,10 @@ def single_agent_episodes(rollout: Rollout, actors: Mapping[str, ModuleActor]) -
     by_id = ids.argsort()
     places = by_id[ids[by_id].searchsorted(trajectories.episode_ids)]
     trajectories = trajectories.take(places.argsort())
-    own_ids = trajectories.episode_ids.tolist()
-    chunks = _chunks(fragment, trajectories, map(episode_id, own_ids), actors[policy_id])
+    chunks = _chunks(fragment, trajectories, actors[policy_id])
     if rollout.records:
-        for chunk, id_ in zip(chunks, own_ids, strict=True):  # A callback may have changed these.
-            view = rollout.records[id_].view
+        for chunk in chunks:  # A callback may have changed these.
+            view = rollout.records[chunk.number].view
             chunk._custom_data = dict(view.custom_data)
             chunk.rewards.data[chunk.rewards.lookback :] = view.rewards.data[
                 chunk.t_started : chunk.t
@@ -43,9 +39,7 @@ def single_agent_episodes(rollout: Rollout, actors: Mapping[str, ModuleActor]) -
     return chunks
 
 
-def _chunks(
-    fragment: Fragment, trajectories: Trajectories, ids: Iterable[str], actor: ModuleActor
-) -> list[Chunk]:
+def _chunks(fragment: Fragment, trajectories: Trajectories, actor: ModuleActor) -> list[Chunk]:
     decisions, lasts = fragment.decisions, trajectories.lasts
     shared = {
         "observations": LazyRows(fragment.observations, fragment.places),
@@ -55,8 +49,13 @@ def _chunks(
         OUTPUTS: actor.nested(decisions),
     }
     bounds = zip(*(column.tolist() for column in trajectories[:3]), strict=True)
-    facts = (trajectories.steps_before, fragment.terminated[lasts], fragment.truncated[lasts])
-    return list(map(Chunk, repeat(shared), bounds, ids, *(column.tolist() for column in facts)))
+    facts = (
+        trajectories.episode_ids,
+        trajectories.steps_before,
+        fragment.terminated[lasts],
+        fragment.truncated[lasts],
+    )
+    return list(map(Chunk, repeat(shared), bounds, *(column.tolist() for column in facts)))
 
 
 class AgentsEpisode(MultiAgentEpisode):
@@ -106,13 +105,10 @@ def multi_agent_episodes(rollout: Rollout, actors: Mapping[str, ModuleActor]) ->
             keys[id_] = _agent_keys(rollout.records[id_])
     for policy_id, fragment in rollout.fragments.items():
         trajectories = fragment.trajectories
-        owners = list(
-            zip(trajectories.episode_ids.tolist(), trajectories.ranks.tolist(), strict=True)
-        )
-        ids = [f"{episode_id(id_)}-{rank}" for id_, rank in owners]
-        chunks = _chunks(fragment, trajectories, ids, actors[policy_id])
-        for (id_, rank), chunk in zip(owners, chunks, strict=True):
-            _, first, last = chunk.bounds
+        chunks = _chunks(fragment, trajectories, actors[policy_id])
+        for chunk, rank in zip(chunks, trajectories.ranks.tolist(), strict=True):
+            (_, first, last), id_ = chunk.bounds, chunk.number
+            chunk.id_ = f"{episode_id(id_)}-{rank}"
             made[id_].add_agent(keys[id_][rank], policy_id, chunk, fragment.times[first : last + 1])
     return list(made.values())
 
