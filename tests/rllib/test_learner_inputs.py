@@ -122,7 +122,7 @@ def test_observations_reach_the_learner_in_columns_unless_someone_has_read_them(
         layout.blank_rows(1)[0]
     )
     batch, numbers = joined_observations(episodes, layout)
-    assert "_rows" not in vars(episodes[-1].shared["observations"])
+    assert "_rows" not in vars(episodes[-1].shared.columns["observations"])
     rows = torch_resident.rows_for(torch.device("cpu"), batch, numbers)
     assert layout.from_rows(rows).to_rows().tolist() == expected.tolist()
     other = torch_resident.rows_for(torch.device("cpu"), batch.take(numbers), numbers)

@@ -1,9 +1,12 @@
 """RLlib's single-agent episodes, as views of columns that a whole rollout shares."""
 
 import copy
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -12,6 +15,8 @@ from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
 
 from rllib_ext.ragged import Layout, RaggedBatch
+from rllib_ext.ragged.batch import ranges
+from rllib_ext.rollout.log import Trajectories
 
 OUTPUTS = "extra_model_outputs"
 #: These have an item more than an episode has steps.
@@ -38,11 +43,27 @@ class LazyRows:
         return LazyRows, (self.batch, self.places)
 
 
-class Chunk(SingleAgentEpisode):
-    """Makes each buffer only once it is asked for. Making all costs more than a short episode.
+@dataclass(eq=False)
+class Shared:
+    """What the chunks of one fragment refer to."""
 
-    `shared` has a column under each buffer's name. `bounds` are the entries at which the
-    lookback starts, the steps start, and the last observation lies.
+    #: Under each buffer's name.
+    columns: dict[str, Any]
+    trajectories: Trajectories
+    #: By trajectory.
+    is_terminated: np.ndarray
+    is_truncated: np.ndarray
+
+    def entries(self, chunks: Iterable["Chunk"], name: str) -> np.ndarray:
+        """Of these chunks' buffers `name`, without lookback."""
+        own = self.trajectories.take(np.array([chunk.index for chunk in chunks]))
+        return ranges(own.firsts, own.lengths + (name in _BY_OBSERVATION))
+
+
+class Chunk(SingleAgentEpisode):
+    """Trajectory `index` of `shared`.
+
+    Makes each buffer only once it is asked for. Making all costs more than a short episode.
     """
 
     # These hide the base's slots, so that all state is in `__dict__`, and most needs no setting.
@@ -50,35 +71,32 @@ class Chunk(SingleAgentEpisode):
     _observation_space = _action_space = _start_time = _last_step_time = None
     _last_added_observation = _last_added_infos = None
     t = t_started = 0
-    is_terminated = is_truncated = False
 
-    def __init__(
-        self,
-        shared: dict[str, Any],
-        bounds: tuple[int, int, int],
-        number: int,
-        t_started: int,
-        is_terminated: bool,
-        is_truncated: bool,
-    ) -> None:
-        self.shared, self.bounds, self.number = shared, bounds, number
-        self.t_started, self.t = t_started, t_started + bounds[2] - bounds[1]
-        self.is_terminated, self.is_truncated = is_terminated, is_truncated
+    def __init__(self, shared: Shared, index: int, t_started: int, t: int) -> None:
+        self.shared, self.index, self.t_started, self.t = shared, index, t_started, t
 
-    def _buffer(self, column: Any, more: int = 0) -> Any:
-        start, first, last = self.bounds
-        data = tree.map_structure(lambda leaf: leaf[start : last + more], column)
-        made = InfiniteLookbackBuffer(data.tolist() if column is self.shared["infos"] else data)
+    def _buffer(self, name: str, key: str | None = None) -> Any:
+        start, first, last = (column.item(self.index) for column in self.shared.trajectories[:3])
+        part = slice(start, last + (name in _BY_OBSERVATION))
+        data = tree.map_structure(lambda leaf: leaf[part], _column(self.shared, name, key))
+        made = InfiniteLookbackBuffer(data.tolist() if name == "infos" else data)
         made.lookback = first - start  # The constructor would cap it at a dict's number of keys.
         return made
 
+    @property
+    def number(self) -> int:
+        """Its episode's id in the ledger."""
+        return int(self.shared.trajectories.episode_ids[self.index])
+
     id_ = cached_property(lambda self: episode_id(self.number))
-    observations = cached_property(lambda self: self._buffer(self.shared["observations"], 1))
-    infos = cached_property(lambda self: self._buffer(self.shared["infos"], 1))
-    actions = cached_property(lambda self: self._buffer(self.shared["actions"]))
-    rewards = cached_property(lambda self: self._buffer(self.shared["rewards"]))
+    is_terminated = cached_property(lambda self: self.shared.is_terminated.item(self.index))
+    is_truncated = cached_property(lambda self: self.shared.is_truncated.item(self.index))
+    observations = cached_property(lambda self: self._buffer("observations"))
+    infos = cached_property(lambda self: self._buffer("infos"))
+    actions = cached_property(lambda self: self._buffer("actions"))
+    rewards = cached_property(lambda self: self._buffer("rewards"))
     extra_model_outputs = cached_property(
-        lambda self: {key: self._buffer(data) for key, data in self.shared[OUTPUTS].items()}
+        lambda self: {key: self._buffer(OUTPUTS, key) for key in self.shared.columns[OUTPUTS]}
     )
     _custom_data = cached_property(lambda self: dict[str, Any]())
 
@@ -95,41 +113,47 @@ class Chunk(SingleAgentEpisode):
 
 def joined(chunks: Sequence[Any], name: str, key: str | None = None) -> Any:
     """The buffer `name` of any episodes, end to end, without lookback. `key` is for `OUTPUTS`."""
-    columns, parts, more = [], [], name in _BY_OBSERVATION
-    for chunk in chunks:
-        if _still_shares(chunk, name):
-            columns.append(chunk.shared[name][key] if key else chunk.shared[name])
-            parts.append(slice(chunk.bounds[1], chunk.bounds[2] + more))
-        else:
+    parts = []
+    for shared, run in _runs(chunks, name):
+        if shared:
+            picker = itemgetter(shared.entries(run, name))
+            parts.append(tree.map_structure(picker, _column(shared, name, key)))
+            continue
+        for chunk in run:
             buffer = getattr(chunk, name)[key] if key else getattr(chunk, name)
-            columns.append(buffer.data)
-            parts.append(slice(buffer.lookback, None))
-
-    def join(leaves: Sequence[np.ndarray]) -> np.ndarray:
-        return np.concatenate([leaf[part] for leaf, part in zip(leaves, parts, strict=True)])
-
-    if isinstance(columns[0], np.ndarray):
-        return join(columns)
-    by_leaf = zip(*map(tree.flatten, columns), strict=True)
-    return tree.unflatten_as(columns[0], list(map(join, by_leaf)))
+            parts.append(tree.map_structure(itemgetter(slice(buffer.lookback, None)), buffer.data))
+    return tree.map_structure(lambda *leaves: np.concatenate(leaves), *parts)
 
 
 def joined_observations(chunks: Sequence[Any], layout: Layout) -> tuple[RaggedBatch, np.ndarray]:
     """As `joined`, but in columns: a batch, and each observation's number in it."""
-    alone = [chunk for chunk in chunks if not _still_shares(chunk, "observations")]
-    batches = [layout.from_rows(joined(alone, "observations"))] if alone else []
-    numbers, taken, places = [], 0, {}
+    starts: dict[RaggedBatch, int] = {}
+    numbers, count = [], 0
+    for shared, run in _runs(chunks, "observations"):
+        if shared:
+            lazy = shared.columns["observations"]
+            batch, places = lazy.batch, lazy.places[shared.entries(run, "observations")]
+        else:
+            batch = layout.from_rows(joined(list(run), "observations"))
+            places = np.arange(len(batch))
+        if batch not in starts:
+            starts[batch], count = count, count + len(batch)
+        numbers.append(places + starts[batch])
+    return RaggedBatch.concatenate(list(starts)), np.concatenate(numbers)
+
+
+def grouped(chunks: Sequence[Any]) -> list[Any]:
+    """Each fragment's side by side, which joins quickest. Sharing out to learners mixes them."""
+    groups = defaultdict(list)
     for chunk in chunks:
-        if not _still_shares(chunk, "observations"):
-            numbers.append(np.arange(taken, taken := taken + len(chunk) + 1))
-            continue
-        if (lazy := chunk.shared["observations"]) not in places:
-            places[lazy] = lazy.places + sum(map(len, batches))
-            batches.append(lazy.batch)
-        numbers.append(places[lazy][chunk.bounds[1] : chunk.bounds[2] + 1])
-    return RaggedBatch.concatenate(batches), np.concatenate(numbers)
+        groups[getattr(chunk, "shared", None)].append(chunk)
+    return [chunk for group in groups.values() for chunk in group]
 
 
-def _still_shares(chunk: Any, name: str) -> bool:
-    """A buffer that has been made may also have been changed."""
-    return type(chunk) is Chunk and name not in vars(chunk)
+def _runs(chunks: Sequence[Any], name: str) -> Iterator[tuple[Shared | None, Iterator[Any]]]:
+    """Neighbours by what they share: None once the buffer is made, since it may have changed."""
+    return groupby(chunks, lambda c: c.shared if type(c) is Chunk and name not in vars(c) else None)
+
+
+def _column(shared: Shared, name: str, key: str | None) -> Any:
+    return shared.columns[name][key] if key else shared.columns[name]

@@ -16,7 +16,7 @@ from rllib_ext.rollout.log import Fragment, Trajectories
 from rllib_ext.rollout.records import Episode
 
 from .actor import ModuleActor
-from .chunks import OUTPUTS, Chunk, LazyRows, episode_id
+from .chunks import OUTPUTS, Chunk, LazyRows, Shared, episode_id
 
 
 def single_agent_episodes(rollout: Rollout, actors: Mapping[str, ModuleActor]) -> list[Any]:
@@ -41,21 +41,17 @@ def single_agent_episodes(rollout: Rollout, actors: Mapping[str, ModuleActor]) -
 
 def _chunks(fragment: Fragment, trajectories: Trajectories, actor: ModuleActor) -> list[Chunk]:
     decisions, lasts = fragment.decisions, trajectories.lasts
-    shared = {
+    columns = {
         "observations": LazyRows(fragment.observations, fragment.places),
         "infos": fragment.infos,
         "actions": actor.actions.nest([decisions[i] for i in range(len(actor.actions.parts))]),
         "rewards": fragment.rewards[1:],
         OUTPUTS: actor.nested(decisions),
     }
-    bounds = zip(*(column.tolist() for column in trajectories[:3]), strict=True)
-    facts = (
-        trajectories.episode_ids,
-        trajectories.steps_before,
-        fragment.terminated[lasts],
-        fragment.truncated[lasts],
-    )
-    return list(map(Chunk, repeat(shared), bounds, *(column.tolist() for column in facts)))
+    shared = Shared(columns, trajectories, fragment.terminated[lasts], fragment.truncated[lasts])
+    before = trajectories.steps_before
+    times = before.tolist(), (before + trajectories.lengths).tolist()
+    return list(map(Chunk, repeat(shared), range(len(lasts)), *times))
 
 
 class AgentsEpisode(MultiAgentEpisode):
@@ -106,8 +102,8 @@ def multi_agent_episodes(rollout: Rollout, actors: Mapping[str, ModuleActor]) ->
     for policy_id, fragment in rollout.fragments.items():
         trajectories = fragment.trajectories
         chunks = _chunks(fragment, trajectories, actors[policy_id])
-        for chunk, rank in zip(chunks, trajectories.ranks.tolist(), strict=True):
-            (_, first, last), id_ = chunk.bounds, chunk.number
+        rows = zip(*(column.tolist() for column in trajectories), strict=True)
+        for chunk, (_, first, last, _, id_, rank) in zip(chunks, rows, strict=True):
             chunk.id_ = f"{episode_id(id_)}-{rank}"
             made[id_].add_agent(keys[id_][rank], policy_id, chunk, fragment.times[first : last + 1])
     return list(made.values())

@@ -16,7 +16,7 @@ from rllib_ext.models.torch_resident import rows_for
 from rllib_ext.ragged import RaggedBatch
 from rllib_ext.rollout.advantages import generalized_advantages
 
-from .chunks import OUTPUTS, joined, joined_observations
+from .chunks import OUTPUTS, grouped, joined, joined_observations
 from .minibatches import taken
 
 Batch = dict[str, Any]
@@ -41,6 +41,7 @@ def on_policy_batch(
 
     With `advantages`, that row is used up here.
     """
+    chunks = grouped(chunks)
     lengths = np.array([len(chunk) + 1 for chunk in chunks])
     lasts = lengths.cumsum() - 1
     is_step = np.ones(lasts[-1] + 1, bool)
