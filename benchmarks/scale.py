@@ -2,7 +2,6 @@
 
 import gc
 import pickle
-import time
 import tracemalloc
 
 import psutil
@@ -41,9 +40,9 @@ def transfer(name):
         for contender in contenders.split():
             algo = Case(env_config={"size": size}).config(contender).build_algo()
             drawn = algo.env_runner.sample()
-            reference, started = ray.put(drawn), time.perf_counter()
-            ray.get(reference)
-            micros, size_sent = (time.perf_counter() - started) * 1e6, len(pickle.dumps(drawn))
+            reference, size_sent = ray.put(drawn), len(pickle.dumps(drawn))
+            reads = timing.rate(lambda reference=reference: ray.get(reference) and 1, seconds=0.5)
+            micros = 1e6 / reads
             print(
                 f"{name}, {size}, {contender}: {size_sent // 4096:,} bytes a step, read in "
                 f"{micros / 4096:.2f} us"

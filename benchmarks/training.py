@@ -162,6 +162,20 @@ def _half_scripted(config: Any, contender: str) -> Any:
     return config
 
 
+def roomy(name: str) -> None:
+    """Ten times the limit, on the same data."""
+    for contender in ("modelv2", "rlmodule"):
+        sizes = ("large", "roomy")
+        algos = {
+            size: Case(env_config={"size": size}).config(contender).build_algo() for size in sizes
+        }
+        for phase, work in (("sampling", lambda a: partial(sampled, a)), ("end to end", _training)):
+            found = rates({size: work(algo) for size, algo in algos.items()})
+            show(f"{name}, {contender}, {phase}, steps/s", {"roomy": found.pop("roomy")}, found)
+        for algo in algos.values():
+            algo.stop()
+
+
 def evaluation(name: str) -> None:
     settings = {
         "evaluation_interval": 1,
@@ -196,7 +210,7 @@ _REMOTE = {"num_env_runners": 1}
 CASES = {
     "ppo-small": Case(env_config={"size": "small"}),
     "ppo-large": Case(),
-    "ppo-roomy": Case(env_config={"size": "roomy"}, contenders="modelv2 rlmodule"),
+    "ppo-roomy": roomy,
     "ppo-tf2": Case(contenders="flat-tf2 padded-tf2 tf2"),
     "appo": Case(algorithm="APPO", contenders=_NO_FLAT),
     "impala": Case(algorithm="IMPALA", contenders=_NO_FLAT),
