@@ -14,7 +14,6 @@ from .leaves import Categories, Leaf
 from .lists import Entities
 from .node import LENGTH_DTYPE, MAX_LIST_LENGTH, BadValue, Column, Node
 from .paths import ROWS, Path, column_name
-from .records import Record
 
 
 class Columns(dict[str, Any]):
@@ -75,26 +74,7 @@ def pack_stacked(layout: Layout, stacked: Any, count: int) -> RaggedBatch | None
     """Check and copy observations in Gymnasium's batched form. None if they do not fit."""
     arrays: list[np.ndarray] = []
     try:
-        if not layout.has_lists and (plain := _plain_columns(layout.root, stacked, count)):
-            return RaggedBatch(layout.columns, plain, count)
         fits = layout.root.pack_stacks([stacked], arrays)[0] == count
     except BadValue:
         return None
     return RaggedBatch(layout.columns, arrays, count) if fits else None
-
-
-def _plain_columns(node: Node, stacked: Any, count: int) -> list[np.ndarray] | None:
-    """The short way, for arrays and dicts of them, which have no lengths to work out."""
-    if isinstance(node, Leaf) and type(stacked) is np.ndarray:
-        fits = stacked.shape == (count, *node.shape) and stacked.dtype.kind in "biuf"
-        return [node.narrow(stacked.copy())] if fits else None
-    if not (isinstance(node, Record) and type(stacked) is dict and node.form == "dict"):
-        return None
-    if stacked.keys() != set(node.keys):
-        return None
-    columns = []
-    for name, field in node.children().items():
-        if (own := _plain_columns(field, stacked.get(name), count)) is None:
-            return None
-        columns += own
-    return columns

@@ -33,7 +33,6 @@ class Layout:
         if len(set(self.names)) < len(self.names):
             twice = next(name for name in self.names if self.names.count(name) > 1)
             raise SpaceError(f"Two fields of the space are both called {twice}.")
-        self.has_lists = any(column.holds_lengths for column in self.columns)
         #: The place of each column in a batch, by path.
         self.index = {column.path: index for index, column in enumerate(self.columns)}
 
