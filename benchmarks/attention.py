@@ -1,15 +1,22 @@
 """Forward and backward through 2 layers of 2 heads at width 32, on 512 `large` observations."""
 
+import tempfile
+from pathlib import Path
+
+import numpy as np
 import torch
 from gymnasium.spaces import Box, Discrete, Sequence
 from torch import nn
 
+from rllib_ext import ModelRunner, configure, export
+from rllib_ext.envs.tasks import Twins
 from rllib_ext.models.encoder import EntityNetwork
 from rllib_ext.models.options import Options
 from rllib_ext.models.torch_ops import TorchOps
 
 from .relic import scenes
-from .timing import rate, show
+from .timing import rate, rates, show
+from .training import Case
 
 
 def attention(name):
@@ -32,4 +39,22 @@ def attention(name):
     show(f"{name}, observations/s", {"the whole encoder": ours}, padded)
 
 
-CASES = {"attention": attention}
+def uneven(name):
+    """An export, for 64 agents of which one sees 2,000 entities, against the two apart."""
+    case = Case(Twins, {}, settings={"num_envs_per_env_runner": 1})
+    algo = configure(case.config("rlmodule"), attention_layers=2).build_algo()
+    with tempfile.TemporaryDirectory() as folder:
+        runner = ModelRunner(export(algo, Path(folder, "policy.onnx")))
+    algo.stop()
+    short = {agent: np.ones((1 + agent % 30, 8), np.float32) for agent in range(63)}
+    long = {63: np.ones((2000, 8), np.float32)}
+    found = rates(
+        {
+            "together": lambda: len(runner.act(short | long)),
+            "apart": lambda: len(runner.act(short)) + len(runner.act(long)),
+        }
+    )
+    show(f"{name}, decisions/s", {"together": found.pop("together")}, found)
+
+
+CASES = {"attention": attention, "attention-uneven": uneven}

@@ -1,9 +1,9 @@
 """Bundled environments, and adapters for other kinds. Each loads its libraries on first use."""
 
-import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import gymnasium as gym
@@ -39,10 +39,32 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
+def keep_jax_on_cpu() -> None:
+    """JAX takes memory even of a GPU that it does not use. RLlib may have imported it already."""
+    if find_spec("jax") and not (config := import_module("jax").config).jax_platforms:
+        config.update("jax_platforms", "cpu")
+
+
+def pettingzoo_factory(name: str) -> Callable[..., Any] | None:
+    """For an id in PettingZoo's registry, as in `[pettingzoo:]classic/tictactoe-v3`."""
+    env_id = name.removeprefix("pettingzoo:")
+    if not ("pettingzoo" in sys.modules or ("/" in env_id and find_spec("pettingzoo"))):
+        return None
+    zoo = import_module("pettingzoo")
+    for kind in ("parallel", "aec"):
+        if env_id in getattr(zoo, f"{kind}_registry", ()):
+
+            def make(**settings: Any) -> Any:
+                return zoo.make(kind, env_id, **settings)  # noqa: B023
+
+            return make
+    return None
+
+
 def make_jax(name: str, config: Mapping[str, Any], copies: int) -> Any:
     """From a name that starts with one of `JAX_SUITES`."""
-    if config.get("device", "cpu") == "cpu" and "jax" not in sys.modules:
-        os.environ.setdefault("JAX_PLATFORMS", "cpu")  # Even an unused GPU would lose memory.
+    if config.get("device", "cpu") == "cpu":
+        keep_jax_on_cpu()
     try:
         suites = import_module(f"{__name__}.jax.suites")
     except ModuleNotFoundError as error:
@@ -62,9 +84,8 @@ def adapt(env: Any, copies: int) -> Any:
         ("gymnax.environments.environment", "Environment", "from_gymnax"),
         ("gymnasium.envs.functional_jax_env", "FunctionalJaxEnv", "from_gymnasium"),
     ):
-        if module in sys.modules and isinstance(
-            getattr(env, "unwrapped", env), getattr(sys.modules[module], name)
-        ):
+        core = env.unwrapped if convert == "from_gymnasium" and isinstance(env, gym.Env) else env
+        if module in sys.modules and isinstance(core, getattr(sys.modules[module], name)):
             functional = getattr(import_module(f"{__name__}.jax.suites"), convert)(env)
-            return __getattr__("JaxVectorEnv")(functional, copies)
+            return __getattr__("JaxVectorEnv")(functional, copies) if functional else env
     return env

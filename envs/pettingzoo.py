@@ -9,8 +9,10 @@ Results = tuple[dict[Any, Any], dict[Any, Any], dict[Any, Any], dict[Any, Any], 
 
 class _Adapter(MultiAgentEnv):
     def __init__(self, env: Any) -> None:
-        self.env, self.metadata = env, env.metadata
-        self.possible_agents, self.agents = list(env.possible_agents), list(env.possible_agents)
+        self.env, self.metadata = env, getattr(env, "metadata", {})
+        if not (agents := getattr(env, "possible_agents", None)):
+            env.reset()  # The first agents' spaces then stand for those who follow.
+        self.possible_agents, self.agents = list(agents or env.agents), list(agents or env.agents)
         self.observation_spaces = {agent: env.observation_space(agent) for agent in self.agents}
         self.action_spaces = {agent: env.action_space(agent) for agent in self.agents}
         super().__init__()

@@ -14,15 +14,10 @@ from rllib_ext.ragged import Layout
 
 from .encoder import EntityNetwork, Run, Tensor
 from .encoder.history import coded_action, coded_width
+from .model_keys import check_modelv2_config
 from .options import STORED, read_options, stored_layouts, with_spaces
 from .padding import unpad
 from .stock_sampler import CheckedObservations
-
-_UNUSED_SETTINGS = [
-    name
-    for name in MODEL_DEFAULTS
-    if name.startswith("conv_") or "_initializer" in name or name == "encoder_latent_dim"
-]
 
 
 def rows_space(layout: Layout) -> Box:
@@ -57,9 +52,7 @@ class EntityModelV2(CheckedObservations):
         options: Mapping[str, Any],
         framework: str,
     ) -> None:
-        for name in _UNUSED_SETTINGS:
-            if model_config.get(name, MODEL_DEFAULTS[name]) != MODEL_DEFAULTS[name]:
-                raise SettingError(f"The entity model does not use the model setting {name!r}.")
+        check_modelv2_config(model_config, on_fast_sampler=False)
         config = {**model_config.get("custom_model_config", {}), **options}
         if "observations" not in config.get(STORED, {}):
             if config.get("tables"):
@@ -72,7 +65,9 @@ class EntityModelV2(CheckedObservations):
         self.started = False
         self.network = network_of(config)
         head = self.network.head
-        if head.choices.limited and num_outputs != sum(p.width for p in self.network.actions.parts):
+        #: A custom action distribution has inputs of its own, which no mask fits.
+        self.takes_masks = num_outputs == self.network.actions.width
+        if head.choices.limited and not self.takes_masks:
             raise SettingError("custom_action_dist cannot be combined with masks or Select.")
         self.backbone = ModelCatalog.get_model_v2(
             Box(-np.inf, np.inf, (self.network.width,)),
@@ -107,6 +102,8 @@ class EntityModelV2(CheckedObservations):
         else:
             columns = list(unpad(self.ops, self.network.layout.root, observations))
             features, run = self.network.encode(self.ops, columns)
+        if run.forbidden is not None and not self.takes_masks:
+            raise SettingError("custom_action_dist cannot be combined with a mask in info.")
         inputs = {"obs": features, "obs_flat": features}
         for name in (SampleBatch.PREV_ACTIONS, SampleBatch.PREV_REWARDS):
             if name in self.backbone.view_requirements:

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from rllib_ext.errors import FormatError, SettingError, suggestion
-from rllib_ext.ragged import ActionLayout, Layout
+from rllib_ext.ragged import ActionLayout, Choices, Layout
 from rllib_ext.ragged.custom import Conversion, conversions
+from rllib_ext.ragged.masks import ORDERS
 from rllib_ext.ragged.schema import from_schema, to_schema
 
 #: Of checkpoints. It covers the options, the names and meaning of weights, and pickled class names.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,14 @@ class Options:
     select: str | Mapping[str, str] = field(default_factory=dict)
     encoders: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     action_mask_key: str = "action_mask"
+    mask_order: str | None = None
 
     def __post_init__(self) -> None:
         for name, least in (("width", 1), ("attention_layers", 0), ("attention_heads", 1)):
             value = getattr(self, name)
             self._require(name, type(value) is int and value >= least, f"an integer from {least}")
         self._require("position", isinstance(self.position, bool), "true or false")
+        self._require("mask_order", self.mask_order in (None, *ORDERS), " or ".join(ORDERS))
         self._require("ignore", isinstance(self.ignore, list | tuple), "a list of fields")
         for name, kind in (("relative", str | int), ("tables", Mapping), ("encoders", Callable)):
             value = getattr(self, name)
@@ -68,7 +71,12 @@ class Options:
             space, {"": self.select} if isinstance(self.select, str) else self.select
         )
 
+    def choices(self, layout: Layout, actions: ActionLayout) -> Choices:
+        return Choices(layout, actions, self.action_mask_key, self.mask_order)
 
+
+#: The key of the entity model's options in an RLModule's `model_config`.
+OPTIONS_KEY = "entity"
 #: The key, beside the options in a model's config, of what rllib_ext keeps there itself.
 STORED = "rllib_ext"
 
@@ -81,18 +89,24 @@ def stamp(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def require_format_version(version: int) -> None:
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise FormatError(
             f"The checkpoint has format version {version}, and this release of rllib_ext reads "
-            f"version {FORMAT_VERSION}. Upgrade rllib_ext."
+            f"up to version {FORMAT_VERSION}. Upgrade rllib_ext."
         )
+
+
+def format_version(config: Mapping[str, Any]) -> int:
+    """Of the release that first made this model's config. Its weights keep that meaning."""
+    return int(config.get(STORED, {}).get("format_version", FORMAT_VERSION))
 
 
 def read_options(config: Mapping[str, Any]) -> Options:
     """The options in a model's config. Spaces that were registered where it was made come along."""
-    stored = config.get(STORED, {})
-    require_format_version(stored.get("format_version", FORMAT_VERSION))
-    for name, conversion in stored.get("conversions", {}).items():
+    require_format_version(format_version(config))
+    if format_version(config) == 1:
+        config = {"mask_order": "sorted", **config}
+    for name, conversion in config.get(STORED, {}).get("conversions", {}).items():
         conversions.setdefault(name, Conversion(*conversion))
     return Options.parse({name: value for name, value in config.items() if name != STORED})
 
@@ -107,4 +121,6 @@ def with_spaces(config: Mapping[str, Any], observations: Any, actions: Any) -> d
 
 def stored_layouts(config: Mapping[str, Any]) -> tuple[Layout, ActionLayout]:
     stored = config[STORED]
-    return Layout.from_schema(stored["observations"]), ActionLayout(from_schema(stored["actions"]))
+    actions = ActionLayout(from_schema(stored["actions"]))
+    actions.scales_open_boxes = format_version(config) > 1
+    return Layout.from_schema(stored["observations"]), actions

@@ -49,6 +49,7 @@ def _require_one_part(module: EntityModuleBase, algorithm: str, floats: bool) ->
 class EntityDQNModule(EntityModuleBase, DefaultDQNTorchRLModule):
     """A forbidden action has the value -inf, so it is never taken and never a target."""
 
+    algorithm = "DQN"
     backbone_catalog = DQNCatalog
     algorithm_settings = (
         "double_q",
@@ -80,9 +81,10 @@ class EntityDQNModule(EntityModuleBase, DefaultDQNTorchRLModule):
             else partial(scored, head)
         )
         outputs: Batch = super()._qf_forward_helper(batch, lambda _: encoded, head)
-        if network.choices.limited:
+        if network.head.narrows(encoded[RUN]):
             values = outputs["qf_preds"]
             allowed = network.head.allowed(encoded[RUN]).view_as(values)
+            allowed[..., 0] |= ~allowed.any(-1)
             outputs["qf_preds"] = values.masked_fill(~allowed, -torch.inf)
         return outputs
 
@@ -124,13 +126,18 @@ class EntityDQNModule(EntityModuleBase, DefaultDQNTorchRLModule):
 class EntitySACModule(EntityModuleBase, DefaultSACTorchRLModule):
     """The actor and each critic have an entity network of their own, as they have an encoder."""
 
+    algorithm = "SAC"
     backbone_catalog = SACCatalog
     algorithm_settings = ("twin_q",)
 
     def check_spaces(self) -> None:
         _require_one_part(self, "SAC", floats=True)
-        if self.model_config.get("use_lstm"):
-            raise SettingError("SAC cannot honour 'use_lstm'. PPO, APPO, IMPALA and DQN do.")
+        actions = self.network.actions
+        if actions.parts[0].is_open_ended and actions.scales_open_boxes:
+            raise SpaceError(
+                f"SAC squashes actions into their bounds, and {self.action_space} lacks some. "
+                "Give it finite bounds, or use PPO."
+            )
 
     def add_entities(self) -> None:
         for name in ("pi_encoder", "qf_encoder", "qf_twin_encoder"):

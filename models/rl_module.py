@@ -1,6 +1,7 @@
 """The entity model for RLlib's default API stack."""
 
 import dataclasses
+import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,28 +14,28 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.learner.utils import make_target_network
 from ray.rllib.core.models.catalog import Catalog
 from ray.rllib.core.rl_module.apis import TARGET_NETWORK_ACTION_DIST_INPUTS
-from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor
 
-from rllib_ext.errors import SettingError, suggestion
 from rllib_ext.ragged import RaggedBatch
 
 from .encoder import EntityNetwork, Run
-from .options import FORMAT_VERSION, read_options, require_format_version
+from .encoder.meaning import require_format_1_checksums, require_meaning
+from .model_keys import MODULE_DEFAULTS, check_model_config
+from .options import (
+    FORMAT_VERSION,
+    OPTIONS_KEY,
+    format_version,
+    read_options,
+    require_format_version,
+)
 from .torch_kernels import use_quick_kernels
 from .torch_ops import TorchOps
 from .torch_resident import Resident
 
-#: The key of the entity model's options in `model_config`.
-OPTIONS_KEY = "entity"
-
 _SIGNATURE = "rllib_ext_signature"
 
 Batch = dict[str, Any]
-
-_DEFAULTS = dataclasses.asdict(DefaultModelConfig())
-_UNUSED_SETTINGS = [name for name in _DEFAULTS if name.startswith(("conv_", "lstm_use_prev_"))]
 
 
 class EntityModuleBase(TorchRLModule):
@@ -43,6 +44,8 @@ class EntityModuleBase(TorchRLModule):
     That module is built for a flat Box of the network's features, so `model_config` holds for it.
     """
 
+    #: Whose default module follows.
+    algorithm: str
     backbone_catalog: type[Catalog]
     #: The keys of `model_config` that the algorithm adds.
     algorithm_settings: tuple[str, ...] = ()
@@ -54,17 +57,19 @@ class EntityModuleBase(TorchRLModule):
             model_config = dataclasses.asdict(model_config)  # type: ignore[arg-type]
         if catalog_class is not None:
             self.backbone_catalog = catalog_class
-        model_config = {"max_seq_len": _DEFAULTS["max_seq_len"], **(model_config or {})}
+        model_config = {"max_seq_len": MODULE_DEFAULTS["max_seq_len"], **(model_config or {})}
         # Past the default module's own `__init__`, which would build a catalog for the raw space.
         TorchRLModule.__init__(self, model_config=model_config, **kwargs)
         self.train()
 
     def setup(self) -> None:
-        self._check_model_config()
-        options = read_options(self.model_config.get(OPTIONS_KEY, {}))
+        if self.backbone_catalog is type(self).backbone_catalog:  # A user's may read any key.
+            check_model_config(type(self), self.model_config)
+        given = self.model_config.get(OPTIONS_KEY, {})
+        options = read_options(given)
         actions = options.actions(self.action_space)
         self.network = EntityNetwork(options.layout(self.observation_space), actions, options)
-        self._signature = np.array([FORMAT_VERSION, *self.network.fingerprints])
+        self._sign(scales_open_boxes=format_version(given) > 1)
         self.check_spaces()
         features = spaces.Box(-np.inf, np.inf, (self.network.width,))
         self.catalog = self.backbone_catalog(features, self._backbone_actions(), self.model_config)
@@ -86,15 +91,6 @@ class EntityModuleBase(TorchRLModule):
     def device(self) -> torch.device:
         return torch.device(next(self.parameters()).device)
 
-    def _check_model_config(self) -> None:
-        known = [*_DEFAULTS, *self.algorithm_settings, OPTIONS_KEY]
-        for name, value in self.model_config.items():
-            if name in _UNUSED_SETTINGS and value != _DEFAULTS[name]:
-                raise SettingError(f"The entity module does not use {name!r} in model_config.")
-            # A subclass may have settings of its own.
-            if name not in known and type(self).__module__.startswith("rllib_ext."):
-                raise SettingError(f"model_config has no key {name!r}. {suggestion(name, known)}")
-
     def _backbone_actions(self) -> spaces.Space[Any]:
         """An action space whose distribution has as many inputs as the head needs."""
         head = self.network.head
@@ -112,18 +108,35 @@ class EntityModuleBase(TorchRLModule):
         return self
 
     def logits(self, run: Run, outputs: Tensor) -> Tensor:
-        if not self.network.choices.limited:
+        if not self.network.head.narrows(run):
             return outputs
         return over_time(self.network.head.logits, run, outputs)
+
+    def _sign(self, scales_open_boxes: bool) -> None:
+        """RLlib's states hold only arrays, so the signature is the bytes of its JSON."""
+        self.network.actions.scales_open_boxes = scales_open_boxes
+        facts = {
+            "format_version": FORMAT_VERSION,
+            "meaning": self.network.meaning,
+            "scales_open_boxes": scales_open_boxes,
+        }
+        self._signature = np.frombuffer(bytearray(json.dumps(facts).encode()), np.uint8)
 
     def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         return {**super().get_state(*args, **kwargs), _SIGNATURE: self._signature}
 
     def set_state(self, state: dict[str, Any]) -> None:
         """Weights of the right shapes may still mean something else, so states are signed."""
-        version, *spaces = state.get(_SIGNATURE, self._signature).tolist()
-        require_format_version(version)
-        self.network.require_fingerprints(spaces)
+        signature = np.asarray(state.get(_SIGNATURE, self._signature))
+        if signature.shape == (3,):
+            require_format_version(signature[0])
+            require_format_1_checksums(signature[1:].tolist(), self.network)
+            self._sign(scales_open_boxes=False)
+        elif not np.array_equal(signature, self._signature):
+            facts = json.loads(signature.astype(np.uint8).tobytes())
+            require_format_version(facts["format_version"])
+            require_meaning(facts["meaning"], self.network.meaning)
+            self._sign(facts["scales_open_boxes"])
         super().set_state({key: value for key, value in state.items() if key != _SIGNATURE})
 
     def get_metadata(self) -> dict[str, Any]:
@@ -165,6 +178,7 @@ def _are_rows(observations: Any) -> bool:
 class EntityRLModule(EntityModuleBase, DefaultAPPOTorchRLModule):
     """For PPO, APPO and IMPALA. Options go in `model_config={"entity": {...}}`."""
 
+    algorithm = "PPO"
     backbone_catalog = PPOCatalog
 
     def add_entities(self) -> None:

@@ -14,12 +14,12 @@ from ray.rllib.connectors.connector import ActionConnector, AgentConnector, Conn
 from ray.rllib.connectors.registry import register_connector
 from ray.rllib.connectors.util import create_connectors_for_policy
 from ray.rllib.evaluation import rollout_worker
-from ray.rllib.policy.sample_batch import SampleBatch
+from ray.rllib.policy.sample_batch import DEFAULT_POLICY_ID, SampleBatch
 from ray.rllib.utils.spaces.space_utils import get_original_space
 from ray.rllib.utils.typing import ActionConnectorDataType
 
 from rllib_ext.errors import SettingError
-from rllib_ext.ragged import ActionLayout, Choices
+from rllib_ext.ragged import ActionLayout
 from rllib_ext.ragged.leaves import Categories
 
 from .options import STORED, read_options, stored_layouts
@@ -41,8 +41,9 @@ class CheckedPreprocessor(ObsPreprocessorConnector):
         self.layout = self.padder.layout if self.padder else stored_layouts(config)[0]
         self.choices = None
         if STORED in config:
-            mask_key = read_options(config).action_mask_key
-            self.choices = Choices(self.layout, stored_layouts(config)[1], mask_key)
+            self.choices = read_options(config).choices(self.layout, stored_layouts(config)[1])
+        #: It sees one agent at a time, so it cannot tell whether another has a choice.
+        self.plays_alone = set(ctx.config["policies"]) == {DEFAULT_POLICY_ID}
 
     def is_identity(self) -> bool:
         return False
@@ -55,7 +56,14 @@ class CheckedPreprocessor(ObsPreprocessorConnector):
         for key in step.keys() & {SampleBatch.OBS, SampleBatch.NEXT_OBS}:
             batch = self.layout.pack([step[key]], source)
             if self.choices and not (step.get("terminateds") or step.get("truncateds")):
-                self.choices.check(batch, source)
+                batch = self.choices.with_info_masks(batch, [step.get(SampleBatch.INFOS)], source)
+                if self.padder and batch.forbidden is not None:
+                    raise SettingError(
+                        "RLlib's own sampler cannot apply an action_mask in info. Move it into the "
+                        "observation, or call rllib_ext.configure, with torch or tf2."
+                    )
+                if self.plays_alone:
+                    self.choices.check(batch, source)
             step[key] = (self.padder.pad(batch) if self.padder else batch.to_rows())[0]
         return ac_data
 
@@ -120,6 +128,8 @@ def _create_connectors(policy: Any, config: Any) -> None:
     starts = AddActionStarts(ctx, policy.action_space)
     if stored.get("rows"):
         starts = AddActionStarts(ctx, stored_layouts({STORED: stored})[1].root)
+    if config.normalize_actions and not stored.get("rows") and stored.get("format_version") != 1:
+        _refuse_unscaled(starts.actions)
     if any(
         isinstance(part.leaf, Categories) and (part.starts.any() or len(part.leaf.shape) > 1)
         for part in starts.actions.parts
@@ -133,6 +143,16 @@ def _create_connectors(policy: Any, config: Any) -> None:
             return starts.shift(action), *rest
 
         policy.compute_single_action = compute_single_action
+
+
+def _refuse_unscaled(actions: ActionLayout) -> None:
+    for part in filter(lambda part: part.is_open_ended, actions.parts):
+        centre, radius = part.scaling
+        if centre.any() or (radius != 1).any():
+            raise SettingError(
+                f"RLlib's own sampler does not scale {part.name}, as it has an open bound. Give it "
+                "finite bounds, or set normalize_actions=False."
+            )
 
 
 register_connector(CheckedPreprocessor.__name__, CheckedPreprocessor)

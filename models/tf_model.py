@@ -33,5 +33,5 @@ class TFEntityModel(EntityModelV2, TFModelV2):
         if rows.dtype != tf.string:
             self.require_startup(rows)
             rows = tf.tile(self.network.layout.blank_rows(1), (tf.shape(rows)[0], 1))
-        encoded: tuple[Tensor, Run] = self.ops.encode_rows(rows)
+        encoded: tuple[Tensor, Run] = self.ops.encode_rows(rows, self.takes_masks)
         return encoded

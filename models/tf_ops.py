@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from rllib_ext.ragged.batch import item_bytes
 from rllib_ext.ragged.choices import FORBIDDEN
 
 from .encoder import EntityNetwork, Run, Segments, Tensor
@@ -24,18 +25,25 @@ class TFOps(tf.Module):
             for name, initial in network.weights.trainable.items()
         }
 
-    def encode_rows(self, rows: Tensor) -> tuple[Tensor, Run]:
+    def encode_rows(self, rows: Tensor, takes_masks: bool = True) -> tuple[Tensor, Run]:
         """From a (batch, columns) tensor of strings. Decoding in the graph needs no retracing."""
         network = self._network()
-        arrays = []
+        arrays, forbidden = [], None
         for index, column in enumerate(network.layout.columns):
-            data = tf.strings.reduce_join(rows[:, index])
+            cells = rows[:, index]
+            if index == 0 and takes_masks and network.actions.has_choices:
+                size = item_bytes(column)
+                padded = tf.io.decode_raw(
+                    cells, tf.uint8, fixed_length=size + network.actions.width
+                )
+                cells, forbidden = tf.strings.substr(cells, 0, size), padded[:, size:]
+            data = tf.strings.reduce_join(cells)
             if column.dtype.kind == "u" and column.dtype.itemsize > 2:
                 values = tf.bitcast(tf.io.decode_raw(data, column.dtype.name[1:]), column.dtype)
             else:
                 values = tf.io.decode_raw(data, column.dtype)
             arrays.append(tf.reshape(values, (-1, *column.shape)) if column.size else values)
-        return network.encode(self, arrays)
+        return network.encode(self, arrays, forbidden)
 
     def weight(self, name: str) -> Tensor:
         if name in self.weights:

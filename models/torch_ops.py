@@ -40,16 +40,22 @@ class TorchOps(nn.Module):
         return self.weight("anchor").device
 
     def encode(self, batch: RaggedBatch) -> tuple[Tensor, Run]:
-        arrays = [torch.from_numpy(array) for array in batch.arrays]
+        given = batch.arrays if batch.forbidden is None else [*batch.arrays, batch.forbidden]
+        arrays = [torch.from_numpy(array) for array in given]
         if (device := self.device).type != "cpu":
             arrays = [array.to(device, non_blocking=True) for array in arrays]
-        return self.network.encode(self, arrays)
+        return self._encode_tensors(arrays)
+
+    def _encode_tensors(self, tensors: list[Tensor]) -> tuple[Tensor, Run]:
+        """One for each column, and then `forbidden`, if any."""
+        count = len(self.network.layout.columns)
+        return self.network.encode(self, tensors[:count], *tensors[count:])
 
     def encode_rows(self, rows: np.ndarray) -> tuple[Tensor, Run]:
         """From packed or numbered rows, under any leading axes."""
         if isinstance(rows.flat[0], Resident):
             resident, numbers = read_numbered(rows)
-            return self.network.encode(self, resident.cut(numbers))
+            return self._encode_tensors(resident.cut(numbers))
         return self.encode(self.network.layout.from_rows(rows))
 
     def weight(self, name: str) -> Tensor:

@@ -15,6 +15,10 @@ class Resident:
     def __init__(self, batch: RaggedBatch, device: torch.device) -> None:
         self.columns, self.take, self.device = batch.columns, batch.take, device
         self.tensors = [torch.tensor(_indexable(array), device=device) for array in batch.arrays]
+        self.within = [column.within for column in batch.columns]
+        if batch.forbidden is not None:
+            self.tensors.append(torch.tensor(batch.forbidden, device=device))
+            self.within.append(None)
         bounds = batch.bounds()
         #: By list, its rows in each observation. The host's copy gives sizes without waiting.
         self.counts = {path: np.diff(edges) for path, edges in bounds.items() if path is not None}
@@ -24,7 +28,7 @@ class Resident:
         }
 
     def cut(self, numbers: np.ndarray) -> list[torch.Tensor]:
-        """The columns of these observations."""
+        """The columns of these observations, and then their part of `forbidden`, if any."""
         chosen = torch.from_numpy(numbers).to(self.device, non_blocking=True)
         items: dict[Path | None, torch.Tensor] = {None: chosen}
         for path, spans in self.spans.items():
@@ -32,8 +36,8 @@ class Resident:
             ends, counts = spans[:, chosen]
             shifts = (ends - counts.cumsum(0)).repeat_interleave(counts, output_size=total)
             items[path] = shifts + torch.arange(total, device=self.device)
-        pairs = zip(self.columns, self.tensors, strict=True)
-        return [tensor.index_select(0, items[column.within]) for column, tensor in pairs]
+        pairs = zip(self.within, self.tensors, strict=True)
+        return [tensor.index_select(0, items[within]) for within, tensor in pairs]
 
 
 def _indexable(array: np.ndarray) -> np.ndarray:

@@ -28,6 +28,22 @@ class FormatError(InputError):
     """A stored file is damaged, foreign, or from a later release."""
 
 
+class DamagedError(FormatError):
+    """A checkpoint is not as it was written."""
+
+
+class CheckpointWarning(UserWarning):
+    """A damaged checkpoint was passed over."""
+
+
+class DivergenceError(InputError, FloatingPointError):
+    """A policy's weights or outputs are not finite."""
+
+
+class NoProgressError(InputError):
+    """Training goes on, but makes no steps."""
+
+
 def suggestion(name: object, known: Iterable[object]) -> str:
     """A sentence that offers the nearest known name, or all of them if they are few."""
     names = sorted(map(str, known))

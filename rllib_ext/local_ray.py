@@ -1,25 +1,93 @@
-"""Starts a Ray that stays on this machine."""
+"""Starts a Ray that stays on this machine, and that ends with this process."""
 
+import atexit
+import ipaddress
 import os
+import secrets
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
+
+from .errors import SettingError
+
+#: What the Ray that this process started was given.
+_options: dict[str, Any] = {}
 
 
 def start_local_ray(**options: Any) -> None:
     """`ray.init(**options)`, but listening on loopback only, and contacting nothing outside.
 
-    A plain `ray.init()`, which building an Algorithm calls unasked, does neither.
+    A plain `ray.init()` does neither. If such a Ray is running already, it is kept.
     """
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     import ray
     from ray._private import node, ray_constants
 
+    if ray.is_initialized():
+        other = [name for name, value in options.items() if _options.get(name, ()) != value]
+        if other or not is_on_loopback():
+            why = f"with another {' and '.join(other)}" if other else "and not on loopback"
+            raise SettingError(f"Ray is running already, {why}. Call ray.shutdown() first.")
+        return
     ray_constants.ENABLE_RAY_CLUSTER = False  # It is read at import, which may be past.
 
     def skip(self: Any, **_: Any) -> None:
         self._webui_url = ""
 
-    # With the dashboard off, its process runs only to ask cloud metadata addresses for statistics.
-    with patch.object(node.Node, "start_api_server", skip):
-        ray.init(address="local", include_dashboard=False, **options)
+    os.environ.update(variables := _start_reaper())
+    try:
+        # With the dashboard off, its process runs only to ask cloud metadata addresses.
+        with patch.object(node.Node, "start_api_server", skip):
+            ray.init(address="local", include_dashboard=False, **options)
+    finally:
+        for name in variables:
+            del os.environ[name]
+    _options.clear()
+    _options.update(options)
+
+
+def start_unless_given() -> None:
+    """In place of the plain `ray.init()` that RLlib and Tune call unasked."""
+    import ray
+    from ray._private import services
+
+    if ray.is_initialized():
+        return
+    if not os.environ.get("RAY_ADDRESS") and not services.find_bootstrap_address(None):
+        start_local_ray()
+
+
+def is_on_loopback() -> bool:
+    """Of the running Ray."""
+    import ray
+
+    return ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback
+
+
+@cache
+def _start_reaper() -> dict[str, str]:
+    """Returns the variables by which it knows Ray's processes, and all that they start."""
+    import ray
+
+    mark = "RLLIB_EXT_RAY", secrets.token_hex(16)
+    reaper = subprocess.Popen(
+        [sys.executable, "-P", Path(__file__).with_name("reaper.py"), *mark],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    owner = os.getpid()
+
+    @atexit.register
+    def finish() -> None:
+        if os.getpid() == owner:
+            ray.shutdown()
+            reaper.communicate(b"\n")
+
+    # Without the second, a worker overwrites its variables with its title.
+    return {mark[0]: mark[1], "SPT_NOENV": "1"}

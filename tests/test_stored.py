@@ -5,33 +5,52 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tree
 
-from rllib_ext import Layout, ModelRunner, compute_actions
-from rllib_ext.envs.tasks import KeyHolder
+from rllib_ext import Layout, ModelRunner, compute_actions, export
+from rllib_ext.envs.tasks import Homing, KeyHolder
 from rllib_ext.inference.exported import EXPORT_VERSION
 from rllib_ext.models.options import FORMAT_VERSION
+from rllib_ext.rllib.checkpoints import find_checkpoint
+from tests.cli.commands import figures, iterations, run
 from tests.rllib.test_training import EVERYTHING
 from tests.spaces import member
+from tests.stored.tasks import Orders, questions
 from tests.support import mean_return
 
-VERSIONS = sorted((Path(__file__).parent / "stored").iterdir())
+VERSIONS = sorted((Path(__file__).parent / "stored").glob("[0-9]*"))
+each_version = pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+#: By sample, its task, and the return that one more iteration must still give.
+CHECKPOINTS = {
+    "modelv2_torch": (KeyHolder, 7.5),
+    "modelv2_tf": (KeyHolder, 7.5),
+    "dqn": (KeyHolder, 7.5),
+    "sac": (Homing, 3.0),  # Format 1 did not store its temperature, so it explores anew.
+    "orders_rlmodule": (Orders, -8),
+    "orders_modelv2": (Orders, -8),
+}
+
+
+def unpacked(folder, name, tmp_path):
+    shutil.unpack_archive(folder / f"{name}.tar.xz", tmp_path / name)
+    return tmp_path / name
 
 
 def share_right(decide):
-    env = KeyHolder()
-    questions, answers = zip(*[(env.reset(seed=n)[0], env.answer) for n in range(200)], strict=True)
-    return np.equal(decide(questions), answers).mean()
+    seen, answers = questions(KeyHolder)
+    return np.equal(decide(seen), answers).mean()
 
 
 def test_the_current_versions_have_samples():
     assert {FORMAT_VERSION, EXPORT_VERSION} <= {int(folder.name) for folder in VERSIONS}
 
 
-@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+@each_version
 def test_a_schema_an_export_and_a_checkpoint_open_whole(folder, build, tmp_path):
     space = EVERYTHING["observations"]
     seen = [member(space, np.random.default_rng(seed)) for seed in range(5)]
@@ -44,3 +63,46 @@ def test_a_schema_an_export_and_a_checkpoint_open_whole(folder, build, tmp_path)
     shutil.unpack_archive(folder / "checkpoint.tar.xz", tmp_path / "saved")
     assert share_right(lambda seen: compute_actions(tmp_path / "saved", seen)) > 0.98
     assert mean_return(build(tmp_path / "saved").train()) > 7.5
+
+
+@each_version
+@pytest.mark.parametrize("name", CHECKPOINTS)
+def test_a_checkpoint_acts_as_it_did_and_trains_on(folder, name, build, tmp_path):
+    if "modelv2" in name and sys.version_info[:2] != (3, 11):
+        pytest.skip("RLlib pickles bytecode into ModelV2 checkpoints.")
+    saved, (task, least) = unpacked(folder, name, tmp_path), CHECKPOINTS[name]
+    seen = questions(task)[0]
+    expected = tree.flatten(json.loads((saved / "actions.json").read_bytes()))
+
+    def acts_as_before(actions):
+        flat = np.concatenate([np.ravel(leaf) for leaf in tree.flatten(list(actions))])
+        np.testing.assert_allclose(flat, expected, atol=1e-4)
+
+    algo = build(saved)
+    algo.save(str(tmp_path / "again"))
+    for source in (saved, algo, tmp_path / "again"):
+        acts_as_before(compute_actions(source, seen))
+    for path in (saved / "policy.onnx", export(saved, tmp_path / "anew.onnx")):
+        acts_as_before(ModelRunner(path, deterministic=True).act(dict(enumerate(seen))).values())
+    assert mean_return(algo.train()) > least
+
+
+@each_version
+def test_a_run_evaluates_and_resumes(folder, tmp_path):
+    out = unpacked(folder, "run", tmp_path)
+    assert figures(tmp_path, "run")["episode_return_mean"] > 7.5  # Its better trial.
+    more = ["--resume", "--set", "stop.training_iteration=13"]
+    run(tmp_path, "train", "run/experiment.yaml", "--out", "run", *more)
+    assert iterations(out) == {trial: list(range(1, 14)) for trial in (0, 1)}
+    assert figures(tmp_path, "run")["episode_return_mean"] > 7.5
+
+
+@each_version
+def test_self_play_resumes_with_its_pool(folder, tmp_path):
+    out = unpacked(folder, "self_play", tmp_path)
+    games = find_checkpoint(out)[1]["league"]["random"]["games"]
+    more = ["--resume", "--set", "stop.training_iteration=5"]
+    run(tmp_path, "train", "self_play/experiment.yaml", "--out", "self_play", *more)
+    league = find_checkpoint(out)[1]["league"]
+    assert league.keys() == {"main", "random", "snapshot_0", "snapshot_1"}
+    assert league["random"]["games"] > games > 0

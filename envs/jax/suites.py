@@ -7,11 +7,15 @@ from typing import Any
 
 import jax
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import Space, Wrapper, spaces
+from gymnasium.envs.functional_jax_env import FunctionalJaxEnv
 
 from rllib_ext.errors import SettingError, SpaceError, suggestion
 
 from .vector import Functional, JaxVectorEnv, array_space
+
+#: They only check or convert, which the compiled step does its own way.
+_PASSIVE_WRAPPERS = ("JaxToNumpy", "JaxToTorch", "OrderEnforcing", "PassiveEnvChecker")
 
 
 def make(name: str, config: Mapping[str, Any], num_envs: int) -> JaxVectorEnv:
@@ -42,9 +46,18 @@ def make(name: str, config: Mapping[str, Any], num_envs: int) -> JaxVectorEnv:
     return JaxVectorEnv(env, num_envs, device)
 
 
-def from_gymnasium(env: Any) -> Functional:
-    """From what `gymnasium.make` gives for a `FunctionalJaxEnv`."""
-    functions = env.unwrapped.func_env
+def from_gymnasium(env: Any) -> Functional | None:
+    """From a `FunctionalJaxEnv`. None if wrappers or a subclass do more than its functions."""
+    limits = []
+    while isinstance(env, Wrapper):
+        if type(env).__name__ == "TimeLimit":
+            limits.append(env._max_episode_steps)  # type: ignore[attr-defined]
+        elif type(env).__name__ not in _PASSIVE_WRAPPERS:
+            return None
+        env = env.env
+    if (type(env).step, type(env).reset) != (FunctionalJaxEnv.step, FunctionalJaxEnv.reset):
+        return None
+    functions = env.func_env
 
     def reset(key: Any) -> tuple[Any, Any]:
         state = functions.initial(key)
@@ -61,7 +74,7 @@ def from_gymnasium(env: Any) -> Functional:
             False,
         )
 
-    limit = env.spec and env.spec.max_episode_steps
+    limit = min(limits, default=None)
     return Functional(functions.observation_space, functions.action_space, reset, step, limit)
 
 
@@ -72,6 +85,8 @@ def _make_gymnax(suite: Any, env_id: str, settings: dict[str, Any]) -> Functiona
 
 
 def from_gymnax(env: Any, params: Any = None) -> Functional:
+    if not hasattr(env, "is_truncated"):
+        raise SettingError("This gymnax cannot tell a time limit from an end. Install gymnax>=1.0.")
     params = env.default_params if params is None else params
 
     def step(state: Any, action: Any, key: Any) -> tuple[Any, ...]:

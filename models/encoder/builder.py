@@ -29,6 +29,8 @@ class Builder:
         self.outer_lists: list[Pooled] = []
         #: What encodes each column, in words.
         self.described: dict[Path, str] = {}
+        #: By field, what it is measured from, in words.
+        self.origins: dict[Path, str] = {}
         self.users_own: list[UsersOwn] = []
         self._factories = {
             layout.find(name, Leaf, "The option 'encoders'")[0]: factory
@@ -111,6 +113,7 @@ class Builder:
         if isinstance(origin, int):
             if not lists or origin < 0:
                 raise SpaceError(f"{name} cannot be relative to row {origin}: it has no such row.")
+            self.origins[field.path] = f"row {origin}"
             return RelativeToRow(field, lists[-1], origin)
         path, leaf = self.layout.find(origin, Numbers, "The option 'relative'")
         shared = _enclosing_lists(path)
@@ -119,6 +122,7 @@ class Builder:
                 f"{name} cannot be relative to {column_name(path)}. The origin needs the same "
                 "size, and must lie outside any list that the field is not in."
             )
+        self.origins[field.path] = column_name(path)
         return RelativeToField(field, path, lists[len(shared) :])
 
 

@@ -4,13 +4,15 @@ from rllib_ext.ragged.choices import FORBIDDEN, Choices, Limits
 
 from .ops import Tensor
 from .run import Run
+from .weights import Weights
 
 
 class Head:
     """For a `Select`, the backbone gives a query of `width` numbers, which scores each entity."""
 
-    def __init__(self, choices: Choices, width: int) -> None:
+    def __init__(self, choices: Choices, width: int, weights: Weights) -> None:
         self.choices, self.scale = choices, width**-0.5
+        self.floor = weights.constant("floor", choices.floor)
         #: What the backbone must output for each part of the action.
         self.inputs = [
             limits.part.width if limits.target is None else width for limits in choices.limits
@@ -19,9 +21,20 @@ class Head:
 
     def logits(self, run: Run, outputs: Tensor) -> Tensor:
         """(batch, sum of `inputs`) to (batch, the distribution's inputs)."""
-        if not self.choices.limited:
-            return outputs
-        return run.ops.where(self.allowed(run), self.scores(run, outputs), FORBIDDEN)
+        return self.masked(run, self.scores(run, outputs))
+
+    def narrows(self, run: Run) -> bool:
+        """Whether anything may be forbidden."""
+        return self.choices.limited or run.forbidden is not None
+
+    def masked(self, run: Run, scores: Tensor) -> Tensor:
+        if not self.narrows(run):
+            return scores
+        ops = run.ops
+        # However low an allowed choice scores, it stays above the forbidden ones.
+        return ops.where(
+            self.allowed(run), ops.clip(scores, FORBIDDEN / 2, None), ops.weight(self.floor)
+        )
 
     def scores(self, run: Run, outputs: Tensor) -> Tensor:
         """As `logits`, with nothing forbidden."""
@@ -39,8 +52,13 @@ class Head:
         return ops.concat(parts)
 
     def allowed(self, run: Run) -> Tensor:
-        """`Choices.allowed` for all parts, in the graph. A float's inputs are all allowed."""
-        return run.ops.concat([_allowed(run, limits) for limits in self.choices.limits]) > 0.0
+        """For each logit, whether masks and lists allow it. A float's inputs are all allowed."""
+        ops, allowed = run.ops, 1.0
+        if self.choices.limited:
+            allowed = ops.concat([_allowed(run, limits) for limits in self.choices.limits])
+        if run.forbidden is not None:
+            allowed = allowed - ops.cast(run.forbidden, "float32")
+        return allowed > 0.5
 
 
 def _allowed(run: Run, limits: Limits) -> Tensor:
@@ -50,7 +68,12 @@ def _allowed(run: Run, limits: Limits) -> Tensor:
         for mask in limits.masks:
             size = run.layout.columns[run.layout.index[mask.path]].size
             values = ops.cast(ops.reshape(run.column(mask.path), (-1, size)), "float32")
-            pieces.append(ops.columns(values, mask.start, mask.stop))
+            values = ops.columns(values, mask.start, mask.stop)
+            if mask.by_flag:  # A flag may be off unless this is 1, and on unless it is 0.
+                flags = ops.reshape(values, (-1, 1))
+                pairs = ops.concat([(flags - 1.0) * (flags - 1.0), flags * flags])
+                values = ops.reshape(pairs, (-1, 2 * (mask.stop - mask.start)))
+            pieces.append(values)
         allowed = ops.cast(ops.concat(pieces) > 0.0, "float32")
     else:
         allowed = ops.reshape(ops.cast(ops.arange(count * width) > -1, "float32"), (-1, width))

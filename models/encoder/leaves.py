@@ -28,9 +28,7 @@ class Scaled:
     def __init__(self, weights: Weights, path: Path, leaf: Numbers) -> None:
         self.path, self.width = path, leaf.size
         bounded = leaf.bounded.ravel()
-        low, high = (bound.astype(np.float64).ravel() for bound in (leaf.low, leaf.high))
-        nearest_zero = np.clip(0.0, low, high)
-        low, high = np.where(bounded, low, nearest_zero), np.where(bounded, high, nearest_zero)
+        low, high = (bound.ravel() for bound in leaf.effective_bounds)
         centre, scale = (low + high) / 2, 2 / np.where(high > low, high - low, 2.0)
         # Shift before rounding to float32, or Box(1e9, 1e9 + 10) would hold one value.
         is_wide = not np.can_cast(leaf.stored_dtype, np.float32)

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from zlib import crc32
 
-from rllib_ext.errors import FormatError, SettingError
-from rllib_ext.ragged import ActionLayout, Choices, Layout
+from rllib_ext.errors import SettingError
+from rllib_ext.ragged import ActionLayout, Layout
 
 from ..options import Options
 from .attention import Attention
 from .builder import Builder
 from .head import Head
 from .lists import Joined, Ones
+from .meaning import meaning_of
 from .ops import Ops, Tensor
 from .run import Run
 from .weights import Weights
@@ -22,13 +22,14 @@ class EntityNetwork:
 
     def __init__(self, layout: Layout, actions: ActionLayout, options: Options) -> None:
         self.layout, self.actions, self.options = layout, actions, options
-        self.choices = Choices(layout, actions, options.action_mask_key)
+        self.choices = options.choices(layout, actions)
         self.weights = Weights()
         builder = Builder(layout, options, self.weights, skip=self.choices.mask_path)
         self.root = Joined(builder.fields(layout.root, ()) or [Ones(None)])
         self.users_encoders = [field.encoder for field in builder.users_own]
         self.described = builder.described
-        self.head = Head(self.choices, options.width)
+        self.origins = builder.origins
+        self.head = Head(self.choices, options.width, self.weights.under("head"))
         self.attention = None
         if options.attention_layers:
             if not builder.outer_lists:
@@ -46,32 +47,14 @@ class EntityNetwork:
         return self.root.width
 
     @cached_property
-    def fingerprints(self) -> tuple[int, int]:
-        """Of what the weights take observations and actions to mean.
+    def meaning(self) -> dict[str, str]:
+        return meaning_of(self)
 
-        The most entities of a list, a mask or a `Select` do not count: weights carry over.
-        """
-        scaling = sorted((name, value.tolist()) for name, value in self.weights.constants.items())
-        shapes = sorted((name, initial.shape) for name, initial in self.weights.trainable.items())
-        fields = [(field.path, field.width) for field in self.root.fields if hasattr(field, "path")]
-        actions = [
-            (limits.part.path, str(limits.part.leaf) if limits.target is None else limits.target)
-            for limits in self.choices.limits
-        ]
-        return crc32(repr((scaling, shapes, fields)).encode()), crc32(repr(actions).encode())
-
-    def require_fingerprints(self, stored: Sequence[int]) -> None:
-        for which, theirs, ours in zip(
-            ("observations", "actions"), stored, self.fingerprints, strict=True
-        ):
-            if theirs != ours:
-                raise FormatError(
-                    f"The checkpoint is for another space of {which}, or other options."
-                )
-
-    def encode(self, ops: Ops, arrays: Sequence[Tensor]) -> tuple[Tensor, Run]:
+    def encode(
+        self, ops: Ops, arrays: Sequence[Tensor], forbidden: Tensor | None = None
+    ) -> tuple[Tensor, Run]:
         """(batch, width) features, from a tensor for each of the layout's columns."""
-        run = Run(ops, self.layout, arrays)
+        run = Run(ops, self.layout, arrays, forbidden)
         if self.attention:
             self.attention(run)
         return self.root(run), run

@@ -13,8 +13,12 @@ from .ops import Ops, Segments, Tensor
 class Run:
     """A batch's columns as tensors, and what has been worked out from them so far."""
 
-    def __init__(self, ops: Ops, layout: Layout, arrays: Sequence[Tensor]) -> None:
+    def __init__(
+        self, ops: Ops, layout: Layout, arrays: Sequence[Tensor], forbidden: Tensor | None = None
+    ) -> None:
         self.ops, self.layout, self.arrays = ops, layout, arrays
+        #: As in a `RaggedBatch`.
+        self.forbidden = forbidden
         #: The encoded rows of each list.
         self.rows: dict[Path, Tensor] = {}
         self._segments: dict[Path, Segments] = {}

@@ -29,7 +29,13 @@ class UnknownLayer(SettingError):
         super().__init__(f"{layer} has no ONNX form in rllib_ext.")
 
 
-def activate(ops: OnnxOps, name: str, x: Value) -> Value:
+#: The arguments of torch's layers that ONNX's take too, all as `alpha`.
+_ALPHAS = ("negative_slope", "alpha")
+#: With any other value, a layer computes what its ONNX form does not.
+_PLAIN_ARGUMENTS = {"approximate": "none", "beta": 1.0, "threshold": 20.0}
+
+
+def activate(ops: OnnxOps, name: str, x: Value, **attributes: float) -> Value:
     if name in ("linear", "identity"):
         return x
     if name in ("swish", "silu"):
@@ -38,7 +44,7 @@ def activate(ops: OnnxOps, name: str, x: Value) -> Value:
         return x * (ops.node("Erf", x * 0.5**0.5) + 1.0) * 0.5
     if name not in _ACTIVATIONS:
         raise UnknownLayer(f"The layer {name!r}")
-    return ops.node(_ACTIVATIONS[name], x)
+    return ops.node(_ACTIVATIONS[name], x, dtype=None, **attributes)
 
 
 def read_tensor(tensor: Any) -> np.ndarray:
@@ -52,6 +58,8 @@ def torch_weight(ops: OnnxOps, tensor: Any) -> Value:
 def torch_layers(ops: OnnxOps, module: nn.Module, x: Value) -> Value:
     """Every layer of a plain stack, in the order in which they were added."""
     for layer in module.modules():
+        if not type(layer).__module__.startswith(("torch.", "ray.", "rllib_ext.")):
+            raise UnknownLayer(f"The layer {type(layer).__name__}")
         if isinstance(layer, nn.Linear):
             bias = None if layer.bias is None else torch_weight(ops, layer.bias)
             x = ops.linear(x, torch_weight(ops, layer.weight), bias, transposed=True)
@@ -60,7 +68,11 @@ def torch_layers(ops: OnnxOps, module: nn.Module, x: Value) -> Value:
                 x, torch_weight(ops, layer.weight), torch_weight(ops, layer.bias), layer.eps
             )
         elif not isinstance(layer, nn.Sequential) and not list(layer.children()):
-            x = activate(ops, type(layer).__name__.lower().removeprefix("quick"), x)
+            if any(getattr(layer, name, own) != own for name, own in _PLAIN_ARGUMENTS.items()):
+                raise UnknownLayer(f"The layer {layer}")
+            slopes = [float(getattr(layer, name)) for name in _ALPHAS if hasattr(layer, name)]
+            alpha = {"alpha": slopes[0]} if slopes else {}
+            x = activate(ops, type(layer).__name__.lower().removeprefix("quick"), x, **alpha)
     return x
 
 
@@ -69,7 +81,10 @@ def keras_layers(
 ) -> Value:
     for layer in layers:
         x = ops.linear(x, weight(layer.kernel), weight(layer.bias))
-        x = activate(ops, layer.activation.__name__, x)
+        function = layer.activation  # One of the user's own may have any name.
+        if not getattr(function, "__module__", "").startswith(("tensorflow.", "tf_keras.")):
+            raise UnknownLayer(f"The activation {function!r}")
+        x = activate(ops, getattr(function, "__name__", repr(function)), x)
     return x
 
 

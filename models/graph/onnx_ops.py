@@ -14,6 +14,8 @@ from ..encoder import Segments
 
 OPSET, IR_VERSION = 18, 8
 _GROUP = 8
+#: Lists shorter than this attend in one group, as a turn of the loop costs more than their padding.
+_SHORT_LIST = 9
 
 #: Gives a weight's current value.
 Read = Callable[[], np.ndarray]
@@ -59,8 +61,14 @@ class OnnxOps:
     """`one_thread` allows operators that are quicker, but race when a runtime uses threads."""
 
     def __init__(
-        self, weights: Mapping[str, Read], constants: Mapping[str, np.ndarray], one_thread: bool
+        self,
+        weights: Mapping[str, Read],
+        constants: Mapping[str, np.ndarray],
+        one_thread: bool,
+        prefix: str = "",
     ) -> None:
+        #: Of the names that it makes, which a subgraph must not share with its parent.
+        self.prefix = prefix
         self._weights, self._constants, self.one_thread = weights, constants, one_thread
         self.nodes: list[onnx.NodeProto] = []
         self.initializers: list[onnx.TensorProto] = []
@@ -73,7 +81,7 @@ class OnnxOps:
         self, operator: str, *inputs: Value | None, dtype: str | None = None, **attributes: Any
     ) -> Value:
         assert inputs[0] is not None
-        result = Value(self, f"{operator}_{len(self.nodes)}", dtype or inputs[0].dtype)
+        result = Value(self, f"{self.prefix}{operator}_{len(self.nodes)}", dtype or inputs[0].dtype)
         names = ["" if value is None else value.name for value in inputs]
         self.nodes.append(helper.make_node(operator, names, [result.name], **attributes))
         return result
@@ -81,7 +89,7 @@ class OnnxOps:
     def lift(self, value: Any, dtype: str = "int64") -> Value:
         if isinstance(value, Value):
             return value
-        name = f"constant_{len(self.initializers)}"
+        name = f"{self.prefix}constant_{len(self.initializers)}"
         self.initializers.append(numpy_helper.from_array(np.array(value, dtype), name))
         return Value(self, name, dtype)
 
@@ -224,34 +232,69 @@ class OnnxOps:
             sums, groups.owner, count
         )
 
-    def _scatter(
-        self, x: Value, owner: Value, count: Value, reduction: str, unique: bool = False
-    ) -> Value:
+    def _scatter(self, x: Value, owner: Value, count: Value, reduction: str) -> Value:
         zeros = self._filled(self._shape([count, self.gather(self._like(x), self.lift(1))]), 0.0)
         index = self.reshape(owner, (-1, 1))
-        if self.one_thread or unique:
+        if self.one_thread:
             return self.node("ScatterND", zeros, index, x, reduction=reduction)
         index = self.node("Expand", index, self._like(x))
         return self.node("ScatterElements", zeros, index, x, reduction=reduction)
 
     def attend(self, qkv: Value, segments: Segments, heads: int, width: int) -> Value:
-        """Lists are padded to the batch's longest."""
-        count, size = self.count(segments.lengths), width // heads
-        longest = self.clip(self.node("ReduceMax", segments.lengths, keepdims=0), 1, None)
-        places = segments.owner * longest + segments.position
-        padded = self._scatter(qkv, places, count * longest, "none", unique=True)
+        """Lists of about one length are padded together, so a long one costs the short nothing."""
+        lengths = segments.lengths
+        # Each turn of the loop takes the lists that are nearly as long as the longest that is left.
+        body = OnnxOps({}, {}, self.one_thread, prefix=f"loop{len(self.nodes)}_")
+        body.input(body.prefix + "turn", "int64", ())
+        body.input(body.prefix + "goes_on", "bool", ())
+        left = body.input(body.prefix + "left", "int64", ("lists",))
+        earlier = body.input(body.prefix + "mixed", "float32", ("rows", width))
+        mixed, rest = body._attend_longest(qkv, segments.starts, left, earlier, heads, width)
+        body.output(body.prefix + "again", body.node("ReduceSum", rest, keepdims=0) > 0, ())
+        body.output(body.prefix + "rest", rest, ("lists",))
+        body.output(body.prefix + "all_mixed", mixed, ("rows", width))
+        graph = helper.make_graph(
+            body.nodes, "attention", body.inputs, body.outputs, body.initializers
+        )
+        has_rows, start = self.count(qkv) > 0, self.columns(qkv, 0, width)
+        names = [f"{body.prefix}{name}" for name in ("none_left", "result")]
+        self.nodes.append(
+            helper.make_node(
+                "Loop", ["", has_rows.name, lengths.name, start.name], names, body=graph
+            )
+        )
+        return Value(self, names[1], "float32")
+
+    def _attend_longest(
+        self, qkv: Value, starts: Value, lengths: Value, mixed: Value, heads: int, width: int
+    ) -> tuple[Value, Value]:
+        """`mixed` with the longest lists' rows filled in, and `lengths` with those set to 0."""
+        longest, size = self.node("ReduceMax", lengths, keepdims=0), width // heads
+        is_taken = self.node("Or", lengths * 4 > longest * 3, lengths * 0 + longest < _SHORT_LIST)
+        is_taken = self.node("And", is_taken, lengths > 0)
+        lists = self.reshape(self.node("NonZero", is_taken, dtype="int64"), (-1,))
+        firsts, counts = (self.reshape(self.gather(x, lists), (-1, 1)) for x in (starts, lengths))
+        places = self.arange(longest)
+        present = places < counts
+        rows = firsts + self.where(present, places, 0)
+        padded = self.gather(qkv, self.reshape(rows, (-1,)))
 
         def part(index: int, axes: Sequence[int]) -> Value:
             values = self.columns(padded, index * width, (index + 1) * width)
-            return self.transpose(self.reshape(values, (count, longest, heads, size)), axes)
+            return self.transpose(self.reshape(values, (-1, longest, heads, size)), axes)
 
-        present = self.arange(longest) < self.reshape(segments.lengths, (-1, 1, 1, 1))
         scores = self.node("MatMul", part(0, (0, 2, 1, 3)) * size**-0.5, part(1, (0, 2, 3, 1)))
-        chances = self.node(
-            "Softmax", scores + self.where(present, self.lift(0.0, "float32"), FORBIDDEN)
+        bias = self.where(present, self.lift(0.0, "float32"), FORBIDDEN)
+        chances = self.node("Softmax", scores + self.reshape(bias, (-1, 1, 1, longest)))
+        own = self.transpose(self.node("MatMul", chances, part(2, (0, 2, 1, 3))), (0, 2, 1, 3))
+        filled = self.reshape(
+            self.node("NonZero", self.reshape(present, (-1,)), dtype="int64"), (-1,)
         )
-        mixed = self.transpose(self.node("MatMul", chances, part(2, (0, 2, 1, 3))), (0, 2, 1, 3))
-        return self.gather(self.reshape(mixed, (-1, width)), places)
+        targets = self.gather(self.reshape(rows, (-1, 1)), filled)
+        mixed = self.node(
+            "ScatterND", mixed, targets, self.gather(self.reshape(own, (-1, width)), filled)
+        )
+        return mixed, lengths - self.where(is_taken, lengths, 0)
 
 
 def _declared(name: str, dtype: Any, shape: Sequence[int | str]) -> onnx.ValueInfoProto:

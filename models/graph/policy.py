@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from rllib_ext.ragged.choices import FORBIDDEN
-
 from ..encoder import EntityNetwork, Run
 from ..modelv2 import EntityModelV2
 from ..q_modules import EntityDQNModule, EntitySACModule
@@ -70,7 +68,7 @@ def policy_graph(model: Any, *, for_sampling: bool, session: Any = None) -> Poli
             ops.output("value", ops.reshape(value(), (-1,)), ("batch",))
     else:
         logits, distribution = _module_logits(model, memory, features, run, for_sampling)
-    ops.output("logits", logits, ("batch", sum(part.width for part in network.actions.parts)))
+    ops.output("logits", logits, ("batch", network.actions.width))
     return PolicyGraph(ops, network, memory.sizes, distribution)
 
 
@@ -95,10 +93,7 @@ def _module_logits(
         values = backbones.q_values(
             ops, module, encode(module.encoder.inner), partial(network.head.scores, run)
         )
-        limited = network.choices.limited
-        return ops.where(
-            network.head.allowed(run), values, FORBIDDEN
-        ) if limited else values, "greedy"
+        return network.head.masked(run, values), "greedy"
     if isinstance(module, EntitySACModule):
         hidden, distribution = encode(module.pi_encoder.inner), "squashed"
     else:

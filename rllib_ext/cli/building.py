@@ -8,8 +8,9 @@ from typing import Any
 from ray.rllib.env.env_context import EnvContext
 
 from rllib_ext.errors import InputError, SettingError
+from rllib_ext.models.options import FORMAT_VERSION, STORED
 from rllib_ext.rllib.configure import configure
-from rllib_ext.rllib.environments import env_factory, is_multi_agent
+from rllib_ext.rllib.environments import env_factory, is_multi_agent, possible_agents
 from rllib_ext.rllib.heuristics import RANDOM
 from rllib_ext.rllib.self_play import League
 
@@ -39,8 +40,13 @@ def league_of(experiment: Experiment) -> League | None:
     )
 
 
-def make_config(experiment: Experiment, has_many_agents: bool) -> Any:
-    config = algorithm_config(experiment.run, experiment.config).environment(experiment.env)
+def make_config(
+    experiment: Experiment, has_many_agents: bool, version: int = FORMAT_VERSION
+) -> Any:
+    """`version` is the format under which a run that is resumed began."""
+    config = algorithm_config(experiment.run, experiment.config, version == 1).environment(
+        experiment.env
+    )
     settings = {**experiment.config, **experiment.config.get("multiagent", {})}
     if "delay_between_env_runner_restarts_s" not in settings:
         config.fault_tolerance(delay_between_env_runner_restarts_s=1)
@@ -65,6 +71,8 @@ def make_config(experiment: Experiment, has_many_agents: bool) -> Any:
         options["encoders"] = {
             key: imported(name, "options.encoders") for key, name in options["encoders"].items()
         }
+    if version != FORMAT_VERSION:
+        options[STORED] = {"format_version": version}
     config = configure(config, heuristics=heuristics, **options)
     try:
         config.copy().validate()
@@ -75,15 +83,20 @@ def make_config(experiment: Experiment, has_many_agents: bool) -> Any:
     return config
 
 
-def has_many_agents(experiment: Experiment) -> bool:
-    """Makes the environment once, so that a mistake in it shows before Ray starts."""
-    config = algorithm_config(experiment.run, experiment.config).environment(experiment.env)
+def agents_of(experiment: Experiment, version: int = FORMAT_VERSION) -> list[Any] | None:
+    """Those that the environment tells of, or None if it is for one agent.
+
+    It makes the environment once, so that a mistake in it shows before Ray starts.
+    """
+    config = algorithm_config(experiment.run, experiment.config, version == 1).environment(
+        experiment.env
+    )
     env = env_factory(config)(EnvContext(config.env_config, 0, num_workers=config.num_env_runners))
     env.close()
-    return is_multi_agent(env)
+    return possible_agents(env) if is_multi_agent(env) else None
 
 
 def first_config(experiment: Experiment) -> Any:
     """With the first value of each search."""
     experiment = with_values(experiment, probes(search_space(experiment))[0])
-    return make_config(experiment, has_many_agents(experiment))
+    return make_config(experiment, agents_of(experiment) is not None)

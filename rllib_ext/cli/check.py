@@ -11,12 +11,19 @@ def run(arguments: argparse.Namespace) -> int:
     experiment = experiment_for(arguments.env, arguments.set)
 
     # Only now, as the experiment decides whether Ray loads TensorFlow.
-    from .building import first_config
     from .inspection import inspect
+    from .preflight import build_models, preflight
 
     with contextlib.redirect_stdout(sys.stderr):
-        lines, fault = inspect(first_config(experiment), arguments.steps)
-    print("\n".join(lines))
-    if fault:
-        raise fault
+        configs = preflight(experiment).configs
+    by_env = {config.env: config for config in reversed(configs)}
+    for env, config in reversed(by_env.items()):
+        with contextlib.redirect_stdout(sys.stderr):
+            lines, fault = inspect(config, arguments.steps)
+        print("\n".join([f"Environment {env}"] * (len(by_env) > 1) + lines))
+        if fault:
+            raise fault
+    with contextlib.redirect_stdout(sys.stderr):
+        for config in configs:
+            build_models(config)
     return 0

@@ -60,6 +60,7 @@ def _lineup(arguments: argparse.Namespace) -> Any:
         )
         _change_env(trained.config, arguments.set)
     lineup.opponent = arguments.opponent
+    lineup.max_episode_steps = arguments.max_steps or lineup.max_episode_steps
     lineup.explore = (
         not arguments.deterministic and lineup.config.get_evaluation_config_object().explore
     )

@@ -18,7 +18,7 @@ from .yaml_files import MAX_BYTES, parse
 class Experiment:
     """`docs/experiments.md` explains each key."""
 
-    env: str = ""
+    env: Any = ""
     run: str = "PPO"
     stop: dict[str, Any] = field(default_factory=dict)
     config: dict[str, Any] = field(default_factory=dict)
@@ -43,6 +43,13 @@ def prepare_for_run(source: str) -> None:
 
 
 KEYS = {own.name: dict if own.default_factory is dict else str for own in fields(Experiment)}
+
+
+#: The options that map fields' names to something, and the keys of a table.
+_BY_FIELD, _TABLE_KEYS = (
+    ("relative", "tables", "encoders", "select"),
+    ("fields", "mask", "presence_column"),
+)
 
 
 def bundled() -> dict[str, Any]:
@@ -122,7 +129,10 @@ def _require_key(key: Any, value: Any) -> None:
             else f"{suggestion(key, KEYS)} RLlib's settings go under 'config'."
         )
         raise SettingError(f"An experiment has no key {key!r}. {advice}")
-    if not isinstance(value, KEYS[key]):
+    is_search = (
+        key == "env" and isinstance(value, dict) and list(value) in (["grid_search"], ["choice"])
+    )
+    if not isinstance(value, KEYS[key]) and not is_search:
         raise SettingError(
             f"{key} must be {'a mapping' if KEYS[key] is dict else 'text'}, not {value!r}."
         )
@@ -139,9 +149,34 @@ def _change(data: dict[str, Any], change: str) -> None:
 
 
 def put(data: dict[str, Any], dotted: str, value: Any) -> None:
-    *parents, last = dotted.split(".")
-    for parent in parents:
-        data = data.setdefault(parent, {})
+    """A key may hold dots itself: one that is there already, or a field's name in an option."""
+    words, path = dotted.split("."), list[str]()
+    while True:
+        known = [n for n in range(1, len(words) + 1) if ".".join(words[:n]) in map(str, data)]
+        count = max(known, default=1)
+        if path[:1] == ["options"] and len(path) == 2 and path[1] in _BY_FIELD:
+            count = len(words) - (
+                len(words) > 1 and path[1] == "tables" and words[-1] in _TABLE_KEYS
+            )
+        name, words = ".".join(words[:count]), words[count:]
+        key = next((own for own in data if str(own) == name), name)
+        if not words:
+            data[key] = value
+            return
+        data, path = data.setdefault(key, {}), [*path, name]
         if not isinstance(data, dict):
-            raise SettingError(f"Cannot set {dotted}: {parent} is no mapping.")
-    data[last] = value
+            raise SettingError(f"Cannot set {dotted}: {name} is no mapping.")
+
+
+def as_json(value: Any) -> Any:
+    """With text for what YAML has and JSON lacks, such as dates."""
+    if isinstance(value, dict):
+        return {
+            key if isinstance(key, str | int | float | None) else str(key): as_json(item)
+            for key, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return list(map(as_json, value))
+    if isinstance(value, set):
+        return sorted(map(str, value))
+    return value if isinstance(value, str | int | float | None) else str(value)

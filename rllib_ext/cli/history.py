@@ -1,7 +1,7 @@
 """What a run keeps of each iteration, for its progress lines and its report."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 _MOST_RECORDS = 2000
@@ -16,9 +16,7 @@ _TIMERS = {
 
 def record_of(result: Mapping[str, Any]) -> dict[str, Any]:
     sampled = result.get("env_runners", {})
-    policies = sampled.get("module_episode_returns_mean") or sampled.get("policy_reward_mean") or {}
-    returns = {"": sampled.get("episode_return_mean"), **policies}
-    returns.pop("default_policy", None)
+    returns = {"": result.get("trained_return_mean"), **result.get("policy_returns", {})}
     return {
         "iteration": result["training_iteration"],
         "seconds": result["time_total_s"],
@@ -29,7 +27,13 @@ def record_of(result: Mapping[str, Any]) -> dict[str, Any]:
             if value is not None and math.isfinite(value)
         },
         "stages": _stages(result.get("timers", {}), sampled),
+        "errors": result.get("errors", {}).get("count", 0),
+        "restarts": _restarts(result),
     }
+
+
+def _restarts(result: Mapping[str, Any]) -> int:
+    return int(result.get("fault_tolerance", result).get("num_remote_worker_restarts", 0))
 
 
 def _stages(timers: Mapping[str, Any], sampled: Mapping[str, Any]) -> dict[str, float]:
@@ -54,6 +58,12 @@ def _stages(timers: Mapping[str, Any], sampled: Mapping[str, Any]) -> dict[str, 
     return {stage: seconds for stage, seconds in stages.items() if seconds > 0}
 
 
-def thinned(history: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """So that a checkpoint does not grow with its run."""
-    return history if len(history) <= _MOST_RECORDS else history[::-2][::-1]
+def thinned(iterations: Sequence[int]) -> list[int]:
+    """Those to keep, evenly spaced, so that a checkpoint does not grow with its run."""
+    stride = 1 << max((iterations[-1] - 1) // _MOST_RECORDS, 0).bit_length()
+    return [n for n in iterations if n % stride == 0 or n in (iterations[0], iterations[-1])]
+
+
+def with_record(history: list[dict[str, Any]], record: dict[str, Any]) -> list[dict[str, Any]]:
+    kept = set(thinned([own["iteration"] for own in (*history, record)]))
+    return [own for own in (*history, record) if own["iteration"] in kept]

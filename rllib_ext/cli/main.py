@@ -7,9 +7,14 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
+from typing import Any
 
 from rllib_ext import __version__
-from rllib_ext.errors import InputError
+from rllib_ext.errors import CheckpointWarning, InputError
+
+from .console import say
+
+_shown: set[str] = set()
 
 
 def _positive(text: str) -> int:
@@ -61,6 +66,12 @@ def parser() -> argparse.ArgumentParser:
     evaluate.add_argument(
         "--episodes", type=_positive, metavar="N", help="default: 100, or 3 with --video"
     )
+    evaluate.add_argument(
+        "--max-steps",
+        type=_positive,
+        metavar="N",
+        help="fail on a longer episode (default: 1,000,000)",
+    )
     evaluate.add_argument("--json", action="store_true", help="print JSON")
     player = evaluate.add_mutually_exclusive_group()
     player.add_argument("--random", action="store_true", help="play at random instead")
@@ -95,8 +106,16 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
+def _show_own_warning(message: Warning | str, *args: Any, **kwargs: Any) -> None:
+    if isinstance(message, CheckpointWarning) and str(message) not in _shown:
+        _shown.add(str(message))
+        say(f"rllib-ext: {message}", to_stderr=True)
+
+
 def silence_libraries() -> None:
     warnings.simplefilter("ignore")
+    warnings.simplefilter("always", CheckpointWarning)
+    warnings.showwarning = _show_own_warning
     logging.disable(logging.CRITICAL)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")

@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,13 +15,16 @@ from rllib_ext.rllib.environments import env_factory, make_group, policy_spaces
 from rllib_ext.rllib.heuristics import RANDOM, Script, scripted_lane, scripts
 from rllib_ext.rllib.self_play import Matchmaker
 from rllib_ext.rllib.trained import Trained
-from rllib_ext.rollout.collector import Collector, Rollout
+from rllib_ext.rollout.collector import MAX_EPISODE_STEPS, Collector, Rollout
 from rllib_ext.rollout.groups import Observer
 from rllib_ext.rollout.lanes import Lane
 from rllib_ext.rollout.ledger import completed, joined_tallies
-from rllib_ext.rollout.records import AgentID, Episode, PolicyID
+from rllib_ext.rollout.records import AgentID, Episode, PolicyID, Score
+
+from .console import say
 
 _MOST_COPIES = 32
+_SECONDS_TO_NOTICE = 10
 
 
 class _EpisodeView(MultiAgentEpisode):
@@ -52,6 +55,22 @@ class Mapper(Observer):
         return self.map(agent_id, episode.view)
 
 
+class _Notices:
+    """Says what a long wait is for."""
+
+    def __init__(self, collector: Collector) -> None:
+        self.collector, self.due_at = collector, time.monotonic() + _SECONDS_TO_NOTICE
+
+    def __call__(self) -> None:
+        if time.monotonic() > self.due_at:
+            self.due_at, collector = time.monotonic() + _SECONDS_TO_NOTICE, self.collector
+            say(
+                f"Waiting for episodes to end: {sum(map(len, collector.ledger.ended)):,} have, and "
+                f"the longest under way has {collector.longest_running:,} steps.",
+                to_stderr=True,
+            )
+
+
 @dataclass
 class Lineup:
     """Who plays. A `stand_in` takes the place of each policy that is trained."""
@@ -62,6 +81,7 @@ class Lineup:
     explore: bool = True
     #: After self-play, the one opponent to meet.
     opponent: str | None = None
+    max_episode_steps: int = MAX_EPISODE_STEPS
 
     def learners(self) -> list[str]:
         trained = self.config.policies_to_train
@@ -103,7 +123,12 @@ class Lineup:
                 lanes[key] = scripted_lane(key, script or RANDOM, own, config, [seed, number])
                 if isinstance(script, bytes) and key in self.learners():
                     lanes[key].actor.explore = self.explore  # type: ignore[attr-defined]
-        return Collector(make_group(first, make, config), lanes, mapper, seed)
+        collector = Collector(make_group(first, make, config), lanes, mapper, seed)
+        collector.max_episode_steps, collector.heartbeat = (
+            self.max_episode_steps,
+            _Notices(collector),
+        )
+        return collector
 
     def play(self, episodes: int, seed: int = 0) -> dict[str, Any]:
         collector = self.collector(episodes, seed)
@@ -129,7 +154,10 @@ def summary(*rollouts: Rollout) -> dict[str, Any]:
     tallies = completed(joined_tallies([rollout.episodes for rollout in rollouts]))
     records = {id_: own for rollout in rollouts for id_, own in rollout.records.items()}
     episodes = [records[id_] for id_ in tallies["id"].tolist() if records]
+    games = [episode.scores() for episode in episodes if None not in episode.agents]
     returns = tallies["total_reward"]
+    if games:
+        returns = np.array([sum(score.total for score in game.values()) for game in games])
     figures: dict[str, Any] = {
         "episodes": len(tallies),
         **{
@@ -139,25 +167,21 @@ def summary(*rollouts: Rollout) -> dict[str, Any]:
         "episode_return_stderr": float(returns.std() / np.sqrt(max(len(returns) - 1, 1))),
         "episode_len_mean": float(tallies["length"].mean()),
     }
-    if episodes and episodes[0].lives and episodes[0].lives[0].agent_id is not None:
-        names = sorted({life.policy_id for episode in episodes for life in episode.lives})
-        figures["policies"] = {name: _standing(name, episodes) for name in names}
+    if games:
+        names = sorted({name for game in games for name in game})
+        figures["policies"] = {name: _standing(name, games) for name in names}
     return figures
 
 
-def _standing(name: str, episodes: list[Episode]) -> dict[str, float]:
+def _standing(name: str, games: list[dict[str, Score]]) -> dict[str, float]:
     """A policy wins where its average agent earns more than that of every other."""
     totals, leads = [], []
-    for episode in episodes:
-        means: Mapping[str, float] = episode.mean_returns()
-        if name in means:
-            totals.append(
-                sum(life.total_reward for life in episode.lives if life.policy_id == name)
-            )
-            leads.append(
-                means[name]
-                - max((mean for key, mean in means.items() if key != name), default=means[name])
-            )
+    for game in filter(lambda game: name in game, games):
+        own = game[name]
+        totals.append(own.total)
+        leads.append(
+            own.mean - max((s.mean for key, s in game.items() if key != name), default=own.mean)
+        )
     return {
         "episodes": len(totals),
         "return_mean": float(np.mean(totals)),

@@ -14,7 +14,9 @@ from rllib_ext.rllib.trained import Trained
 
 from .building import script
 from .charts import line_chart
+from .console import say
 from .playing import Lineup
+from .run_folder import write_whole
 
 Trials = Mapping[int, tuple[Path, dict[str, Any]]]
 
@@ -36,10 +38,11 @@ pre { background: #8882; padding: 1em; overflow-x: auto; }
 def write(run: Path, trials: Trials, with_baselines: bool) -> None:
     best, manifest = max(trials.values(), key=lambda pair: pair[1]["score"])
     experiment = manifest["experiment"]
+    with_baselines &= "env" not in manifest["values"]  # Each environment would need its own.
     try:
         baselines = _baselines(best, experiment["baseline"]) if with_baselines else {}
     except Exception as error:  # The environment may run only on the cluster's nodes.
-        print(f"The report has no baselines, since playing them here raised {error!r}")
+        say(f"The report has no baselines, since playing them here raised {error!r}")
         baselines = {}
     title = f"{experiment['run']} on {experiment['env']}"
     parts = [f"<h1>{escape(title)}</h1>", f"<p>{escape(run.name)}</p>", _trial_table(trials)]
@@ -49,11 +52,18 @@ def write(run: Path, trials: Trials, with_baselines: bool) -> None:
             for policy, value in record["returns"].items():
                 curves[policy][f"trial {number}"].append((record["steps"], value))
     for policy, lines in sorted(curves.items()):
-        heading = f"Return of {policy}" if policy else "Episode return"
+        heading = (
+            f"Return of {policy}"
+            if policy
+            else "Return of the trained policies"
+            if len(curves) > 1
+            else "Episode return"
+        )
         levels = {name: returns[policy] for name, returns in baselines.items() if policy in returns}
         parts += [f"<h2>{escape(heading)}</h2>", line_chart(lines, levels)]
     if not curves:
         parts.append("<p>No episode has ended.</p>")
+    parts += _failures(trials)
     if manifest["league"]:
         parts += ["<h2>Self-play</h2>", _league_table(manifest["league"])]
     parts += ["<h2>Where the time went</h2>", _time_table(manifest["history"])]
@@ -67,13 +77,26 @@ def write(run: Path, trials: Trials, with_baselines: bool) -> None:
         '<meta charset="utf-8"><meta name="viewport" '
         f'content="width=device-width"><title>{escape(title)}</title><style>{_STYLE}</style>'
     )
-    (run / "report.html").write_text(
-        f'<!doctype html>\n<html lang="en">{head}\n' + "\n".join(parts) + "</html>\n", "utf-8"
-    )
+    page = f'<!doctype html>\n<html lang="en">{head}\n' + "\n".join(parts) + "</html>\n"
+    write_whole(run / "report.html", page)
+
+
+def _failures(trials: Trials) -> list[str]:
+    parts = []
+    for number, (_, own) in trials.items():
+        errors, restarts = (own["history"][-1].get(key, 0) for key in ("errors", "restarts"))
+        trace = own.get("first_traceback")
+        if errors or restarts or trace:
+            parts.append(
+                f"<p>In trial {number}, environments failed {errors:,} times, and workers were "
+                f"restarted {restarts:,} times. The episodes under way were dropped.</p>"
+            )
+            parts += [f"<pre>{escape(trace)}</pre>"] if trace else []
+    return ["<h2>Failures</h2>", *parts] if parts else []
 
 
 def _baselines(checkpoint: Path, heuristic: str) -> dict[str, dict[str, float]]:
-    """By stand-in for the learners, the return of all agents, under "", and of each learner."""
+    """By stand-in for the learners, the return of all learners, under "", and of each."""
     trained = Trained(checkpoint)
     stand_ins = {"random play": RANDOM} | (
         {"heuristic": as_script(script(heuristic, "baseline"))} if heuristic else {}
@@ -83,9 +106,10 @@ def _baselines(checkpoint: Path, heuristic: str) -> dict[str, dict[str, float]]:
         lineup = Lineup(trained.config, trained, stand_in)
         if figures := lineup.play_briefly(_BASELINE_EPISODES, _BASELINE_SECONDS):
             policies = figures.get("policies", {})
-            found[name] = {"": figures["episode_return_mean"]} | {
+            own = {
                 key: policies[key]["return_mean"] for key in lineup.learners() if key in policies
             }
+            found[name] = {"": sum(own.values()) if own else figures["episode_return_mean"]} | own
     return found
 
 
@@ -105,7 +129,8 @@ def _trial_table(trials: Trials) -> str:
             f"{value:.3g}" if isinstance(value, float) else value
             for value in map(own["values"].get, searched)
         ]
-        mean_return = f"{last['returns']['']:.2f}" if "" in last["returns"] else ""
+        known = [record["returns"][""] for record in own["history"] if "" in record["returns"]]
+        mean_return = f"{known[-1]:.2f}" if known else ""
         rows.append(
             [
                 number,
@@ -119,7 +144,7 @@ def _trial_table(trials: Trials) -> str:
     return _table(
         [
             "Trial",
-            *(key.partition(".")[2] for key in searched),
+            *(key.partition(".")[2] or key for key in searched),
             "Return",
             "Steps",
             "Seconds",

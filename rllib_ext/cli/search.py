@@ -1,10 +1,11 @@
 """An experiment's searches, stop conditions and `tune` block, in Ray Tune's terms."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from difflib import get_close_matches
 from typing import Any
 
 from ray import tune
-from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining
+from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.tune.search import BasicVariantGenerator
 from ray.tune.search.sample import Domain
 from ray.tune.utils import flatten_dict
@@ -12,13 +13,16 @@ from ray.tune.utils import flatten_dict
 from rllib_ext.errors import SettingError, suggestion
 
 from .experiment import Experiment
+from .schedulers import ResumableASHA, ResumablePBT
 
 RETURN = "env_runners/episode_return_mean"
+#: As RETURN, but of the trained policies' agents alone.
+TRAINED_RETURN = "trained_return_mean"
 STEPS = "num_env_steps_sampled_lifetime"
 _LISTS = ("grid_search", "choice")
 _RANGES = ("uniform", "loguniform", "quniform", "randint", "lograndint")
 _SHORT_NAMES = {
-    **{name: name for name in ("training_iteration", "time_total_s", STEPS)},
+    **{name: name for name in ("training_iteration", "time_total_s", STEPS, TRAINED_RETURN)},
     **dict.fromkeys(("timesteps_total", "num_env_steps_sampled"), STEPS),
     **{
         f"{group}episode_{word}_mean": RETURN
@@ -30,9 +34,22 @@ _SHORT_NAMES = {
         for name in ("len_mean", "return_min", "return_max")
     },
 }
-_SCHEDULERS = {"asha": ASHAScheduler, "pbt": PopulationBasedTraining}
+_SCHEDULERS = {"asha": ResumableASHA, "pbt": ResumablePBT}
 #: Iterations after which a metric that was never reported is taken for a mistake.
 _PATIENCE = 20
+#: The groups of a result, and the most used metrics of one.
+_GROUPS = (
+    "counters custom_metrics env_runner_group env_runners errors evaluation fault_tolerance info "
+    "league learner_group learners perf policy_returns replay_buffer timers"
+)
+_SAMPLED = [
+    *(f"episode_{name}_{how}" for name in ("len", "return") for how in ("min", "mean", "max")),
+    *(
+        f"num_{name}{span}"
+        for name in ("episodes", "env_steps_sampled")
+        for span in ("", "_lifetime")
+    ),
+]
 
 
 def metric_name(name: Any) -> str:
@@ -41,10 +58,27 @@ def metric_name(name: Any) -> str:
     return _SHORT_NAMES.get(name, name)
 
 
+def require_reportable(name: str, config: Any) -> None:
+    """Refuse a metric that no result of `config` will have. Callbacks may add any."""
+    group, _, rest = name.partition("/")
+    if group == "evaluation" and not config.evaluation_interval:
+        raise SettingError(f"The metric {name!r} needs config.evaluation_interval.")
+    hooks = [value for key, value in vars(config).items() if key.startswith("callbacks_on_")]
+    if not rest or config.callbacks_class is not RLlibCallback or any(hooks):
+        return
+    if group not in _GROUPS.split():
+        raise SettingError(f"There is no metric {name!r}. {suggestion(group, _GROUPS.split())}")
+    near = get_close_matches(rest, _SAMPLED, n=1, cutoff=0.92)
+    if group == "env_runners" and near and near != [rest]:
+        raise SettingError(f"There is no metric {name!r}. Did you mean 'env_runners/{near[0]}'?")
+
+
 def search_space(experiment: Experiment) -> dict[str, Any]:
-    """By dotted key, each search within `config` and `options`."""
+    """By dotted key, each search: of `env`, and within `config` and `options`."""
     return dict(
-        pair for key in ("config", "options") for pair in _searches(key, getattr(experiment, key))
+        pair
+        for key in ("env", "config", "options")
+        for pair in _searches(key, getattr(experiment, key))
     )
 
 
@@ -82,12 +116,12 @@ def probes(space: Mapping[str, Any]) -> list[dict[str, Any]]:
 class Goals:
     """A trial stops once any metric has reached its value."""
 
-    def __init__(self, stop: Mapping[str, Any]) -> None:
+    def __init__(self, stop: Mapping[str, Any], also_needed: Iterable[str] = ()) -> None:
         self.goals = {metric_name(name): value for name, value in stop.items() if value is not None}
         for name, value in self.goals.items():
             if type(value) not in (int, float):
                 raise SettingError(f"stop.{name} must be a number, not {value!r}.")
-        self._unseen = set(self.goals) - set(_SHORT_NAMES.values())
+        self._unseen = {*self.goals, *also_needed} - set(_SHORT_NAMES.values())
 
     def reached(self, result: Mapping[str, Any]) -> bool:
         flat = flatten_dict(dict(result))
@@ -95,7 +129,7 @@ class Goals:
         for name in (
             self._unseen if RETURN in flat and result["training_iteration"] >= _PATIENCE else ()
         ):
-            raise SettingError(f"stop: no result has the metric {name!r}. {suggestion(name, flat)}")
+            raise SettingError(f"No result has the metric {name!r}. {suggestion(name, flat)}")
         return any(flat.get(name, float("nan")) >= value for name, value in self.goals.items())
 
 
@@ -104,7 +138,8 @@ def objective(experiment: Experiment) -> tuple[str, str]:
     mode = experiment.tune.get("mode", "max")
     if mode not in ("max", "min"):
         raise SettingError(f"tune.mode must be max or min, not {mode!r}.")
-    return metric_name(experiment.tune.get("metric", RETURN)), mode
+    metric = metric_name(experiment.tune.get("metric", RETURN))
+    return TRAINED_RETURN if metric == RETURN else metric, mode
 
 
 def tune_config(experiment: Experiment, space: Mapping[str, Any], seed: int, **more: Any) -> Any:
@@ -136,7 +171,7 @@ def _scheduler(given: Any, space: Mapping[str, Any]) -> Any:
         raise SettingError(f"tune.scheduler cannot be {kind!r}. {suggestion(kind, _SCHEDULERS)}")
     if kind == "pbt":
         for key in space:
-            if key.startswith(("options.", "config.model")):
+            if key.startswith(("env", "options.", "config.model")):
                 raise SettingError(f"pbt copies weights between trials, so it cannot search {key}.")
         mutations = {
             key: search["grid_search"] if isinstance(search, dict) else search

@@ -1,21 +1,20 @@
 """An experiment's `config`, applied through RLlib's own builder methods."""
 
-import dataclasses
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from importlib import import_module
 from pkgutil import resolve_name
 from typing import Any
 
-from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.models import MODEL_DEFAULTS
 from ray.rllib.utils.from_config import NotProvided
 
 from rllib_ext.errors import SettingError, suggestion
+from rllib_ext.models.model_keys import MODULE_DEFAULTS
+from rllib_ext.rllib.refusals import ALGORITHMS, defaults_of
+from rllib_ext.standings import CONFIG, FORMER, NEW, OLD, raise_all, unknown_keys
 
-ALGORITHMS = ("PPO", "APPO", "IMPALA", "DQN", "SAC")
 _BUILDERS = (
     "api_stack callbacks checkpointing debugging env_runners environment evaluation experimental "
     "fault_tolerance framework learners multi_agent offline_data python_environment reporting "
@@ -40,18 +39,10 @@ RENAMED = {
     "sgd_minibatch_size": "minibatch_size",
 }
 _STACK_KEYS = ("enable_rl_module_and_learner", "enable_env_runner_and_connector_v2")
-#: Each stack ignores these, which the other honours. By name, what to use instead.
-_OTHER_STACKS = {
-    True: {
-        "num_gpus": "num_gpus_per_learner",
-        "lr_schedule": "lr",
-        "exploration_config": "explore",
-    },
-    False: {
-        "num_gpus_per_learner": "num_gpus",
-        "train_batch_size_per_learner": "train_batch_size",
-        "num_learners": "num_gpus",
-    },
+#: By a builder method's keyword, the attribute that it sets, where the two differ.
+_ATTRIBUTES = {
+    "optimization_config": "optimization",
+    "train_batch_size_per_learner": "_train_batch_size_per_learner",
 }
 
 
@@ -75,12 +66,15 @@ class PatternMapping:
         raise SettingError(f"No pattern of {list(self.patterns)} matches the agent {agent_id!r}.")
 
 
-def algorithm_config(run: str, given: Mapping[str, Any]) -> Any:
-    """Every fault is named at once, since a file from an older RLlib may have many."""
+def algorithm_config(run: str, given: Mapping[str, Any], is_of_format_1: bool = False) -> Any:
+    """Every fault is named at once, since a file from an older RLlib may have many.
+
+    A run of format 1 that is resumed keeps the settings that were accepted when it began.
+    """
     name = run.upper()
     if name not in ALGORITHMS:
         raise SettingError(f"run cannot be {run!r}. {suggestion(name, ALGORITHMS)}")
-    config = getattr(import_module(f"ray.rllib.algorithms.{name.lower()}"), f"{name}Config")()
+    config = ALGORITHMS[name]()
     settings = _renamed(given)
     new_stack = _on_new_stack(settings)
     config.api_stack(new_stack, new_stack)
@@ -90,21 +84,31 @@ def algorithm_config(run: str, given: Mapping[str, Any]) -> Any:
     for key, value in settings.items():
         try:
             if key not in parameters:
-                raise SettingError(f"{name} has no setting {key!r}. {suggestion(key, parameters)}")
-            if value and key in _OTHER_STACKS[new_stack]:
-                raise SettingError(
-                    f"The {'new' if new_stack else 'old'} API stack ignores {key!r}. "
-                    f"Use {_OTHER_STACKS[new_stack][key]!r}."
-                )
+                advice = FORMER.get(key) or suggestion(key, parameters)
+                raise SettingError(f"{name} has no setting {key!r}. {advice}")
+            if not is_of_format_1:
+                _refuse(name, new_stack, key, value)
             builder, annotation = parameters[key]
             getattr(config, builder)(**{key: _value(config, key, value, annotation, parameters)})
         except SettingError as error:
             problems.append(str(error))
         except (AssertionError, AttributeError, TypeError, ValueError) as error:
             problems.append(f"{key} cannot be {value!r}. {error}")
-    if problems:
-        raise SettingError("\n".join(problems))
+    raise_all(problems)
     return config
+
+
+def _refuse(algorithm: str, new_stack: bool, key: str, value: Any) -> None:
+    """What only a file shows, a default that it spells out, and what RLlib would refuse first.
+
+    `configure` holds the other settings to their standings.
+    """
+    stack, attribute = NEW if new_stack else OLD, _ATTRIBUTES.get(key, key)
+    values, refusal = {attribute: value}, CONFIG.refusal(attribute, stack, algorithm)
+    if value and refusal and (refusal.even_default or refusal.stack or key in FORMER):
+        raise_all(
+            CONFIG.problems(values, defaults_of(algorithm, new_stack), stack, algorithm, [key])
+        )
 
 
 def _renamed(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -158,7 +162,8 @@ def _value(config: Any, key: str, value: Any, annotation: str, known: Mapping[st
         value = _renamed(value)
         for name in value.keys() - known.keys():
             raise SettingError(
-                f"evaluation_config has no setting {name!r}. {suggestion(name, known)}"
+                f"evaluation_config has no setting {name!r}. "
+                f"{FORMER.get(name) or suggestion(name, known)}"
             )
     if key in ("model", "model_config") and isinstance(value, dict):
         return _model(key, value)
@@ -172,13 +177,10 @@ def _value(config: Any, key: str, value: Any, annotation: str, known: Mapping[st
 
 
 def _model(key: str, given: dict[str, Any]) -> dict[str, Any]:
-    defaults = MODEL_DEFAULTS if key == "model" else dataclasses.asdict(DefaultModelConfig())
+    defaults = MODEL_DEFAULTS if key == "model" else MODULE_DEFAULTS
+    raise_all(unknown_keys(given, defaults, key))
     model = {}
     for name, value in given.items():
-        if name not in defaults:
-            raise SettingError(
-                f"{key} has no setting {name!r} on this API stack. {suggestion(name, defaults)}"
-            )
         annotation = type(defaults[name]).__name__ if isinstance(defaults[name], int | list) else ""
         is_import = name == "custom_model" and ":" in str(value)
         model[name] = (

@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from rllib_ext.errors import InputError, SettingError
+from rllib_ext.models.options import FORMAT_VERSION, require_format_version
 
-from .experiment import Experiment, load
-
-RUN_FILE = "run.json"
+from .console import say
+from .experiment import Experiment, as_json, load
+from .run_folder import RUN_FILE
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -36,22 +37,24 @@ def run(arguments: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         address = arguments.address or os.environ.get("RAY_ADDRESS")
         stopped = session.run(address, Path(scratch), arguments.wait, arguments.verbose)
-    print(f"Report: {out / 'report.html'}")
+    if (out / "report.html").exists():
+        say(f"Report: {out / 'report.html'}")
     if stopped:
-        print(f"Stopped. Add --out {shlex.quote(str(out))} --resume to continue.")
+        say(f"Stopped. Add --out {shlex.quote(str(out))} --resume to continue.")
         return 128 + signal.SIGINT
-    print(f"Next: rllib-ext evaluate {shlex.quote(str(arguments.out or default))}")
+    say(f"Next: rllib-ext evaluate {shlex.quote(str(arguments.out or default))}")
     return 0
 
 
 def _facts_of_run(out: Path, experiment: Experiment, resume: bool) -> dict[str, Any]:
     """What `run.json` is to hold."""
-    described = json.loads(json.dumps(dataclasses.asdict(experiment), default=str))
+    described = json.loads(json.dumps(as_json(dataclasses.asdict(experiment))))
     if not (out / RUN_FILE).exists():
         if out.exists() and any(out.iterdir()):
             raise SettingError(f"{out} is not empty, and holds no run. Choose another --out.")
         seed = experiment.config.get("seed")
         return {
+            "format_version": FORMAT_VERSION,
             "experiment": described,
             "search_seed": seed if isinstance(seed, int) else secrets.randbits(31),
             "resumes": 0,
@@ -61,10 +64,11 @@ def _facts_of_run(out: Path, experiment: Experiment, resume: bool) -> dict[str, 
             f"{out} already holds a run. Add --resume to continue it, or choose another --out."
         )
     try:
-        facts = dict(json.loads((out / RUN_FILE).read_bytes()))
+        facts: dict[str, Any] = {"format_version": 1, **json.loads((out / RUN_FILE).read_bytes())}
         changed = [key for key, value in described.items() if value != facts["experiment"][key]]
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{out / RUN_FILE} is damaged: {error!r}") from None
+    require_format_version(facts["format_version"])
     if changed := [key for key in changed if key not in ("stop", "checkpoints")]:
         raise SettingError(
             f"The run in {out} was started with another {' and '.join(changed)}. "

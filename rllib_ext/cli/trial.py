@@ -3,27 +3,35 @@
 import dataclasses
 import gc
 import math
+import pickle
 import shutil
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import ray
 from ray import tune
 from ray.tune.result import AUTO_RESULT_KEYS
-from ray.tune.utils import flatten_dict
+from ray.tune.utils.util import flatten_dict, unflatten_dict
 
 from rllib_ext.errors import InputError, SettingError, suggestion
+from rllib_ext.models.options import FORMAT_VERSION
 from rllib_ext.rllib.checkpoints import read_manifest, write_manifest
 from rllib_ext.rllib.restoring import restore_keeping_settings
 
 from .building import league_of, make_config, with_values
-from .experiment import Experiment
-from .history import record_of, thinned
-from .search import Goals, objective
+from .experiment import Experiment, as_json
+from .history import record_of, with_record
+from .run_folder import trial_number
+from .scores import Scores
+from .search import STEPS, Goals, objective
 
 _CHECKPOINT_DEFAULTS = {"every_s": 30, "keep": 3}
+#: The searched values as they are. The manifest has them as JSON.
+_VALUES_FILE = "values.pkl"
 
 
 def checkpoint_settings(experiment: Experiment) -> dict[str, Any]:
@@ -48,10 +56,18 @@ class Plan:
     source_folders: list[str]
     #: By trial, the checkpoint that it continues from.
     resumed: dict[int, Path]
+    #: The trials that the scheduler had ended.
+    stopped: set[int] = field(default_factory=set)
+    #: The format under which the run began.
+    version: int = FORMAT_VERSION
 
 
-def trial_number(trial_id: str) -> int:
-    return int(trial_id.rpartition("_")[2])
+def stored_values(checkpoint: Path) -> dict[str, Any]:
+    """A trial's searched values, which PBT may have changed."""
+    manifest = read_manifest(checkpoint)
+    if _VALUES_FILE not in manifest["files"]:  # Format 1.
+        return dict(manifest["values"])
+    return dict(pickle.loads((checkpoint / _VALUES_FILE).read_bytes()))
 
 
 class Trial(tune.Trainable):
@@ -65,8 +81,15 @@ class Trial(tune.Trainable):
 
     @classmethod
     def algorithm_config(cls, values: dict[str, Any]) -> Any:
-        searched = {key: value for key, value in values.items() if "." in key}
-        return make_config(with_values(cls.plan.experiment, searched), cls.plan.has_many_agents)
+        searched = {key: value for key, value in values.items() if "." in key or key == "env"}
+        plan = cls.plan
+        config = make_config(
+            with_values(plan.experiment, searched), plan.has_many_agents, plan.version
+        )
+        if hasattr(config, "store_buffer_in_checkpoints"):
+            given = plan.experiment.config
+            config.store_buffer_in_checkpoints |= "store_buffer_in_checkpoints" not in given
+        return config
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> Any:
@@ -77,15 +100,20 @@ class Trial(tune.Trainable):
         self.algo: Any = None
         self.failure: Exception | None = None
         self.values, self.history = config, list[dict[str, Any]]()
-        self.goals, self.league = Goals(self.plan.experiment.stop), league_of(self.plan.experiment)
+        self.metric, self.mode = objective(self.plan.experiment)
+        self.goals = Goals(self.plan.experiment.stop, [self.metric])
+        self.league = league_of(self.plan.experiment)
+        #: Of the failures that environments had before the trial was last restored.
+        self.earlier_failures, self.first_traceback = 0, ""
         self.last_result: dict[str, Any] = {}
         self.saved_at = time.monotonic()
         try:
             resumed = self.plan.resumed.get(trial_number(self.trial_id))
             # PBT may have changed its values. Later, Tune brings it back with others again.
             if resumed and (self._storage is None or self._storage.current_checkpoint_index < 0):
-                self.values = read_manifest(resumed)["values"]
+                self.values = stored_values(resumed)
             settings = self.algorithm_config(self.values)
+            self.scores = Scores(settings)
             self.algo = _quiet_algorithm(settings, self.logdir)
             if resumed:
                 self.load_checkpoint(str(resumed))
@@ -101,27 +129,41 @@ class Trial(tune.Trainable):
         if (
             self._iterations_since_restore == 0
             and self.history
-            and self.goals.reached(self.last_result)
+            and (
+                self.goals.reached(self.last_result)
+                or trial_number(self.trial_id) in self.plan.stopped
+            )
         ):
-            return {**self.last_result, "done": True, "time_this_iter_s": 1e-9}
+            return {**unflatten_dict(self.last_result), "done": True, "time_this_iter_s": 1e-9}
         result = {
             key: value
             for key, value in self.algo.train().items()
             if key not in (*AUTO_RESULT_KEYS, "config")
         }
+        games = self.scores.take_games(self.algo)
         if self.league:
-            result["league"] = self.league.after_iteration(self.algo)
+            result["league"] = self.league.after_iteration(self.algo, games)
+        result |= self.scores.metrics(result)
+        errors = result.get("errors", {"count": 0, "first_traceback": ""})
+        self.first_traceback = self.first_traceback or errors["first_traceback"]
+        if count := self.earlier_failures + errors["count"]:
+            result["errors"] = {"count": count, "first_traceback": self.first_traceback}
         result["training_iteration"] = self.algo.iteration
         result["time_total_s"] = self._time_total + time.monotonic() - started
-        metric, mode = objective(self.plan.experiment)
-        score = float(flatten_dict(result).get(metric, math.nan))
-        result["score"] = -1e30 if math.isnan(score) else score if mode == "max" else -score
-        self.history = thinned([*self.history, record_of(result)])
+        score = float(flatten_dict(result).get(self.metric, math.nan))
+        result["score"] = (
+            self.last_result.get("score", -1e30)  # No episode has ended in this iteration.
+            if math.isnan(score)
+            else score
+            if self.mode == "max"
+            else -score
+        )
+        self.history = with_record(self.history, record_of(result))
         result["done"] = self.goals.reached(result)
         self.last_result = {
-            key: value
+            key: value.item() if isinstance(value, np.generic) else value
             for key, value in flatten_dict(result).items()
-            if isinstance(value, int | float)
+            if isinstance(value, Real)
         }
         is_due = (
             time.monotonic() - self.saved_at >= checkpoint_settings(self.plan.experiment)["every_s"]
@@ -134,6 +176,7 @@ class Trial(tune.Trainable):
         folder = Path(checkpoint_dir)
         try:
             self.algo.save_checkpoint(checkpoint_dir)
+            (folder / _VALUES_FILE).write_bytes(pickle.dumps(self.values))
             facts = {
                 "experiment": dataclasses.asdict(with_values(self.plan.experiment, self.values)),
                 "values": self.values,
@@ -141,9 +184,10 @@ class Trial(tune.Trainable):
                 "score": self.last_result.get("score", -1e30),
                 "last_result": self.last_result,
                 "history": self.history,
+                "first_traceback": self.first_traceback,
                 "league": self.league.standings if self.league else None,
             }
-            write_manifest(folder, facts)
+            write_manifest(folder, as_json(facts))
         except OSError as error:
             shutil.rmtree(folder, ignore_errors=True)
             raise InputError(
@@ -156,6 +200,10 @@ class Trial(tune.Trainable):
             return
         manifest = read_manifest(Path(checkpoint))
         self.history, self.last_result = manifest["history"], manifest["last_result"]
+        if self.history:
+            self.earlier_failures = self.history[-1].get("errors", 0)
+            self.last_result.setdefault(STEPS, self.history[-1]["steps"])
+        self.first_traceback = manifest.get("first_traceback", "")
         restore_keeping_settings(self.algo, checkpoint)
         self.algo._iteration = self.history[-1]["iteration"] if self.history else 0
         if self.league:

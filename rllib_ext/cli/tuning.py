@@ -2,11 +2,9 @@
 
 import json
 import os
-import signal
 import sys
-import time
+import tempfile
 from contextlib import redirect_stdout
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,91 +12,28 @@ import ray
 from filelock import FileLock, Timeout
 from ray import tune
 
-from rllib_ext.errors import InputError, SettingError
-from rllib_ext.rllib.checkpoints import newest_by_trial
+from rllib_ext.errors import DamagedError, DivergenceError, InputError, SettingError
+from rllib_ext.models.options import FORMAT_VERSION
+from rllib_ext.rllib.checkpoints import checkpoints_by_trial, newest_by_trial
 
 from . import cluster, report, search
-from .building import has_many_agents, script, with_values
+from .console import say
 from .experiment import Experiment
-from .history import record_of
-from .train import RUN_FILE
-from .trial import Plan, Trial, checkpoint_settings, trial_number
+from .interrupts import Interrupt, children_outlast_hangups
+from .preflight import preflight
+from .progress import Progress
+from .run_folder import RUN_FILE, prune, require_free_space, trial_number, write_whole
+from .trial import Plan, Trial, checkpoint_settings, stored_values
 
 
-def _print_to(descriptor: int, line: str) -> None:
-    os.write(descriptor, f"{line}\n".encode())
+class Pruning(tune.Callback):
+    def __init__(self, run: Path, keep: int) -> None:
+        self.run, self.keep = run, keep
 
-
-class Progress(tune.Callback):
-    """A line for each trial, at most every other second."""
-
-    def __init__(self, name_trials: bool) -> None:
-        self.name_trials = name_trials
-        self.print = partial(_print_to, sys.stdout.fileno())  # Past the silencing of Tune.
-        self.shown: dict[str, tuple[float, dict[str, Any]]] = {}
-
-    def on_trial_result(
-        self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any
+    def on_checkpoint(
+        self, iteration: int, trials: Any, trial: Any, checkpoint: Any, **info: Any
     ) -> None:
-        record = record_of(result)
-        shown_at, before = self.shown.get(trial.trial_id, (0.0, {}))
-        if time.monotonic() - shown_at < 2 and not result.get("done"):
-            return
-        if (
-            not before
-            or before["seconds"] >= record["seconds"]
-            or before["steps"] > record["steps"]
-        ):
-            before = {"steps": 0, "seconds": 0.0}
-        self.shown[trial.trial_id] = time.monotonic(), record
-        rate = (record["steps"] - before["steps"]) / (record["seconds"] - before["seconds"])
-        returns = record["returns"]
-        if league := result.get("league"):
-            scores = [f"elo {league['main']['elo']:.0f}"] if "main" in league else []
-            scores += [
-                f"beats {name} {own['main_win_rate']:.0%}"
-                for name, own in league.items()
-                if name != "main" and not name.startswith("snapshot_")
-            ]
-        else:
-            shown = {name: value for name, value in returns.items() if name or len(returns) == 1}
-            scores = [f"{name or 'return'} {value:.2f}" for name, value in shown.items()] or [
-                "no episode has ended yet"
-            ]
-        name = f"trial {trial_number(trial.trial_id)}  " if self.name_trials else ""
-        self.print(
-            f"{name}iteration {record['iteration']:<5d}{record['seconds']:6.0f} "
-            f"s{record['steps']:>12,} steps"
-            f"{rate:>9,.0f} steps/s   {'  '.join(scores)}",
-        )
-
-
-class Interrupt(tune.Stopper, tune.Callback):
-    """After Ctrl-C, each trial ends its iteration and saves. A second one does not wait."""
-
-    def __init__(self) -> None:
-        self.asked = False
-        self.trials: list[Any] = []
-
-    def handle(self, *_: Any) -> None:
-        if self.asked:
-            raise KeyboardInterrupt
-        self.asked = True
-        print("Saving. Press Ctrl-C again to leave at once.", file=sys.stderr)
-
-    def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
-        self.trials = [(trial.status, trial.is_saving) for trial in trials]
-
-    def __call__(self, trial_id: str, result: Any) -> bool:
-        return self.asked
-
-    def stop_all(self) -> bool:
-        return self.asked and not any(
-            status == "RUNNING" or saving for status, saving in self.trials
-        )
-
-    def __deepcopy__(self, memo: Any) -> "Interrupt":
-        return self
+        prune(self.run, trial_number(trial.trial_id), self.keep)
 
 
 class Session:
@@ -108,11 +43,9 @@ class Session:
         self, experiment: Experiment, folders: list[str], out: Path, facts: dict[str, Any]
     ) -> None:
         self.experiment, self.folders, self.out, self.facts = experiment, folders, out, facts
-        search.Goals(experiment.stop)
-        self.keep = checkpoint_settings(experiment)["keep"]
-        if experiment.baseline:
-            script(experiment.baseline, "baseline")
-        self.space = search.search_space(experiment)
+        version = facts.get("format_version", FORMAT_VERSION)
+        checked = preflight(experiment, version)
+        self.keep, self.space = checkpoint_settings(experiment)["keep"], checked.space
         suffix = f"_resumed_{facts['resumes']:04d}" if facts["resumes"] else ""
         self.tune_config = search.tune_config(
             experiment,
@@ -120,83 +53,94 @@ class Session:
             facts["search_seed"],
             trial_dirname_creator=lambda trial: f"trial_{trial_number(trial.trial_id)}{suffix}",
         )
-        probes = search.probes(self.space)
         resumed = {trial: folder for trial, (folder, _) in newest_by_trial(out).items()}
-        self.trainable = Trial.for_plan(
-            Plan(experiment, has_many_agents(with_values(experiment, probes[0])), folders, resumed)
-        )
-        self.needs = [self.trainable.default_resource_request(values).bundles for values in probes]
+        for trial in checkpoints_by_trial(out).keys() - resumed.keys():
+            raise DamagedError(
+                f"Every checkpoint of trial {trial} in {out} is damaged, so it cannot be resumed. "
+                "Restore one, or remove them all to start that trial afresh."
+            )
+        plan = Plan(experiment, checked.has_many_agents, folders, resumed, version=version)
+        if scheduler := self.tune_config.scheduler:
+            scheduler.continue_in(
+                out, {trial: stored_values(path) for trial, path in resumed.items()}
+            )
+            plan.stopped = scheduler.stopped
+        self.trainable = Trial.for_plan(plan)
+        self.needs = [
+            own.algo_class.default_resource_request(own).bundles for own in checked.configs
+        ]
 
     def run(self, address: str | None, scratch: Path, wait: bool, verbose: bool) -> bool:
         """Returns whether it was interrupted."""
         os.environ.update(TUNE_DISABLE_SIGINT_HANDLER="1", TUNE_DISABLE_STRICT_METRIC_CHECKING="1")
+        disks = (self.out, Path(tempfile.gettempdir()))
         try:
-            cluster.connect(address, max(self.needs, key=len), self.folders, scratch, verbose)
+            with children_outlast_hangups():
+                cluster.connect(address, max(self.needs, key=len), self.folders, scratch, verbose)
             for needs in [] if wait else self.needs:
                 cluster.require_room(needs)
             self.out.mkdir(parents=True, exist_ok=True)
-            with FileLock(self.out / ".lock", timeout=0):
-                (draft := self.out / f".{RUN_FILE}").write_text(json.dumps(self.facts, indent=1))
-                draft.replace(self.out / RUN_FILE)
-                results, interrupted = self._fit(verbose)
-            errors = [result for result in results if result.error]
-            # Still connected, since Ray removes a job's files once it is not.
-            if trials := newest_by_trial(self.out):
-                print(f"Checkpoint: {max(trials.values(), key=lambda pair: pair[1]['score'])[0]}")
-                report.write(self.out, trials, with_baselines=not errors and not interrupted)
+            with FileLock(self.out / ".lock", timeout=0), (interrupt := Interrupt()).listening():
+                write_whole(self.out / RUN_FILE, json.dumps(self.facts, indent=1))
+                results = self._fit(interrupt, verbose)
+                failed = [result for result in results if result.error]
+                if failed:
+                    require_free_space(*disks)
+                # Still connected, since Ray removes a job's files once it is not.
+                if trials := newest_by_trial(self.out):
+                    say(f"Checkpoint: {max(trials.values(), key=lambda pair: pair[1]['score'])[0]}")
+                    report.write(
+                        self.out, trials, with_baselines=not failed and not interrupt.asked
+                    )
         except Timeout:
             raise SettingError(f"Another command is training in {self.out}.") from None
+        except Exception:
+            require_free_space(*disks)
+            raise
         finally:
             ray.shutdown()
-        if errors:
-            raise InputError(_explained(errors[0], len(errors), len(results)))
-        return interrupted
+        if failed:
+            count = f"{len(failed)} of {len(results)} trials failed. " if len(results) > 1 else ""
+            raise InputError(count + _explained(failed[0], trials))
+        return interrupt.asked
 
-    def _fit(self, verbose: bool) -> tuple[list[Any], bool]:
-        interrupt = Interrupt()
+    def _fit(self, interrupt: Interrupt, verbose: bool) -> list[Any]:
         several = bool(self.space) or self.tune_config.num_samples > 1
         run_config = tune.RunConfig(
             name=self.out.name,
             storage_path=str(self.out.parent),
             stop=interrupt,
-            callbacks=[Progress(several), interrupt],
+            callbacks=[Progress(several), Pruning(self.out, self.keep), interrupt],
             verbose=int(verbose),
             checkpoint_config=tune.CheckpointConfig(num_to_keep=self.keep, checkpoint_at_end=True),
         )
-        print(f"Training {self.experiment.run} on {self.experiment.env} in {self.out}", flush=True)
+        env = "each env" if "env" in self.space else self.experiment.env
+        say(f"Training {self.experiment.run} on {env} in {self.out}")
         tuner = tune.Tuner(
             self.trainable,
             param_space=self.space,
             tune_config=self.tune_config,
             run_config=run_config,
         )
-        handlers = {
-            number: signal.signal(number, interrupt.handle)
-            for number in (signal.SIGINT, signal.SIGTERM)
-        }
-        try:
-            with (
-                open(os.devnull, "w") as nowhere,
-                redirect_stdout(sys.stdout if verbose else nowhere),
-            ):
-                return list(tuner.fit()), interrupt.asked
-        finally:
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
+        with open(os.devnull, "w") as nowhere, redirect_stdout(sys.stdout if verbose else nowhere):
+            return list(tuner.fit())
 
 
-def _explained(result: Any, failed: int, trials: int) -> str:
+def _explained(result: Any, trials: report.Trials) -> str:
     error = getattr(result.error, "cause", None) or result.error
-    count = f"{failed} of {trials} trials failed. " if trials > 1 else ""
-    if isinstance(error, InputError):
-        return f"{count}{error}"
-    if isinstance(error, OSError) and error.errno:
-        return (
-            f"{count}Cannot write a checkpoint or a result: {error}. "
-            "The earlier checkpoints are kept."
+    if isinstance(error, DivergenceError):
+        number = int(Path(result.path).name.split("_")[1])
+        last = (
+            f"The last good checkpoint is {trials[number][0]}."
+            if number in trials
+            else "No checkpoint was saved before that."
         )
+        return f"{str(error).partition(' The last good')[0]} {last}"
+    if isinstance(error, InputError):
+        return str(error)
+    if isinstance(error, OSError) and error.errno:
+        return f"Cannot write a checkpoint or a result: {error}. The earlier checkpoints are kept."
     summary = (str(error).strip().splitlines() or [""])[-1]
     return (
-        f"{count}{type(error).__name__}: {summary}\nThe traceback is in "
-        f"{Path(result.path) / 'error.txt'}."
+        f"{type(error).__name__}: {summary}\nThe traceback is in {Path(result.path) / 'error.txt'}."
     )

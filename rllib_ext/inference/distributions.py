@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from rllib_ext.errors import DivergenceError
 from rllib_ext.ragged import ActionLayout
 from rllib_ext.ragged.choices import FORBIDDEN
 
@@ -41,6 +42,14 @@ def _draw_floats(
     return np.tanh(values) if squashed else values, log_densities.sum(axis=1, dtype=np.float32)
 
 
+def require_finite(outputs: np.ndarray) -> None:
+    if not np.isfinite(outputs).all():
+        raise DivergenceError(
+            "The policy's outputs are not finite: its training has diverged, or an observation "
+            "holds huge numbers."
+        )
+
+
 def draw_actions(
     actions: ActionLayout,
     logits: np.ndarray,
@@ -49,8 +58,7 @@ def draw_actions(
     scored: bool = True,
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """An array for each part, as a policy makes them, and the log-probability of the whole."""
-    if not np.isfinite(logits).all():
-        raise FloatingPointError("The policy's outputs are not finite: its training has diverged.")
+    require_finite(logits)
     rng = None if distribution == "greedy" else rng
     parts, log_probabilities, start = [], [], 0
     for part in actions.parts:
@@ -73,6 +81,7 @@ def draw_actions(
 
 
 def epsilon_greedy(values: np.ndarray, epsilon: float, rng: np.random.Generator) -> np.ndarray:
+    require_finite(values)
     at_random = rng.random((len(values), 1)) < epsilon
-    ranks = np.where(at_random, rng.random(values.shape) + (values > FORBIDDEN), values)
+    ranks = np.where(at_random, (1 - rng.random(values.shape)) * (values > FORBIDDEN), values)
     return np.asarray(ranks.argmax(axis=1))

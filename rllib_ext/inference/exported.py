@@ -2,38 +2,40 @@
 
 import json
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from rllib_ext.errors import FormatError, ObservationError
+from rllib_ext.errors import FormatError
 from rllib_ext.ragged import ActionLayout, Choices, Layout, RaggedBatch
 from rllib_ext.ragged.cells import RowWriter
-from rllib_ext.ragged.choices import FORBIDDEN
 from rllib_ext.ragged.columns import pack_columns
+from rllib_ext.ragged.masks import MaskReader
 from rllib_ext.ragged.schema import from_schema
 
 from . import tensors
 from .distributions import draw_actions
-from .model import Inputs, Model, flat_mask, stacked_masks
+from .model import Inputs, Model, stacked_masks
 from .runtime import Source, open_session
 from .tensors import Batch
 
 #: The key of the description among an ONNX file's metadata.
 METADATA_KEY = "rllib_ext"
-EXPORT_VERSION = 1
+EXPORT_VERSION = 2
 
 
 class ExportedPolicy(Model):
-    def __init__(self, session: Any) -> None:
+    def __init__(self, session: Any, mask_order: str | None = None) -> None:
+        """`mask_order` is for masks that are given beside observations."""
         super().__init__(session)
         self.description = _description(session)
         try:
             self.layout = Layout.from_schema(self.description["observations"])
             self.action_layout = ActionLayout(from_schema(self.description["actions"]))
-            self.choices = Choices(
-                self.layout, self.action_layout, self.description["action_mask_key"]
-            )
+            self.action_layout.scales_open_boxes = self.description["scales_open_boxes"]
+            key, order = self.description["action_mask_key"], self.description["mask_order"]
+            self.choices = Choices(self.layout, self.action_layout, key, order)
             self.distribution, self.normalize = (
                 self.description[key] for key in ("distribution", "normalize_actions")
             )
@@ -41,8 +43,9 @@ class ExportedPolicy(Model):
             raise FormatError(f"The policy's description is damaged: it lacks {error}.") from None
         self.writer = RowWriter(self.layout)
         parts = self.action_layout.parts
-        self.branches = [int(n) for part in parts if part.counts is not None for n in part.counts]
-        self._is_choice = np.repeat(
+        self._masks = MaskReader(self.action_layout, mask_order or order, "action_mask")
+        #: Which logits are those of discrete choices, as the columns of `Batch.action_masks` are.
+        self.is_choice = np.repeat(
             [part.counts is not None for part in parts], [part.width for part in parts]
         )
         self.generator |= {name: tensors.observation(name) for name in self.layout.names}
@@ -66,7 +69,8 @@ class ExportedPolicy(Model):
                     None,
                 )
             else:
-                action_mask = flat_mask(action_mask, self.branches, agent_id)
+                forbidden = self._masks.forbidden([action_mask], lambda _: f"agent {agent_id!r}")
+                action_mask = ~forbidden[0, self.is_choice]
         return self.writer.row(observation, agent_id), action_mask
 
     def gather(self, agent_ids: Sequence[Hashable], requests: Sequence[Any]) -> Inputs:
@@ -78,28 +82,22 @@ class ExportedPolicy(Model):
         columns = dict(zip(self.layout.names, batch.arrays, strict=True))
         if not all(np.isfinite(array).all() for array in batch.arrays if array.dtype.kind == "f"):
             pack_columns(self.layout, columns, len(batch), source)
-        self.choices.check(batch, source)
         masks = stacked_masks(given_masks)
-        if masks is not None and self.choices.limited:
-            discrete = [limits for limits in self.choices.limits if limits.part.counts is not None]
-            masks *= np.concatenate(
-                [self.choices.allowed(batch, limits) for limits in discrete], axis=1
-            )
-            is_open = np.add.reduceat(masks, np.cumsum(self.branches) - self.branches, axis=1).all(
-                axis=1
-            )
-            if not is_open.all():
-                raise ObservationError(
-                    "action_mask: allows no entity that is present "
-                    f"({source(int(is_open.argmin()))})"
-                )
+        if masks is not None:
+            batch = replace(batch, forbidden=self._forbidden(masks))
+        self.choices.check(batch, source)
         return columns, masks
 
+    def _forbidden(self, masks: np.ndarray) -> np.ndarray:
+        forbidden = np.zeros((len(masks), len(self.is_choice)), bool)
+        forbidden[:, self.is_choice] = masks == 0
+        return forbidden
+
     def _choose(self, logits: np.ndarray, batch: Batch) -> None:
-        if batch.action_masks is not None:
-            logits[:, self._is_choice] = np.where(
-                batch.action_masks, logits[:, self._is_choice], FORBIDDEN
-            )
+        masks = batch.action_masks
+        # Graphs of format 1 leave a branch with nothing allowed undecided.
+        if masks is not None or self.choices.limited:
+            logits = self.choices.masked(logits, None if masks is None else self._forbidden(masks))
         rng = None if batch.deterministic else batch.rng
         for index, part in enumerate(
             draw_actions(self.action_layout, logits, self.distribution, rng, scored=False)[0]
@@ -119,9 +117,11 @@ def _description(session: Any) -> dict[str, Any]:
         description = dict(json.loads(metadata[METADATA_KEY]))
     except (TypeError, ValueError) as error:
         raise FormatError(f"The policy's description is damaged: {error}") from None
-    if description.get("format_version") != EXPORT_VERSION:
+    if description.get("format_version") not in range(1, EXPORT_VERSION + 1):
         raise FormatError(
             f"The policy has format version {description.get('format_version')}, and this release "
-            f"of rllib_ext reads version {EXPORT_VERSION}. Upgrade rllib_ext."
+            f"of rllib_ext reads up to version {EXPORT_VERSION}. Upgrade rllib_ext."
         )
+    if description["format_version"] == 1:
+        return description | {"mask_order": "sorted", "scales_open_boxes": False}
     return description

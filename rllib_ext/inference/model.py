@@ -8,15 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from rllib_ext.errors import ObservationError
 from rllib_ext.memory import Memory
-from rllib_ext.ragged.node import brief
 
 from .tensors import Batch, TensorApplier, TensorGenerator
 
 _DTYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64}
 
 Inputs = tuple[dict[str, np.ndarray], np.ndarray | None]
+
+
+class NotFinite(Exception):
+    """The model's outputs for the agents at `rows` of a batch are not finite."""
+
+    def __init__(self, rows: np.ndarray) -> None:
+        self.rows = rows
 
 
 class Model(ABC):
@@ -42,7 +47,7 @@ class Model(ABC):
     def gather(self, agent_ids: Sequence[Hashable], requests: Sequence[Any]) -> Inputs:
         """Observations and masks for a `Batch`.
 
-        Raises `ObservationError` for what is left to check.
+        Raises `ObservationError` for what is left to check, or `NoChoiceError` if nobody has one.
         """
 
     @abstractmethod
@@ -60,6 +65,13 @@ class Model(ABC):
         generated = time.perf_counter()
         outputs = self.session.run(list(self.applier), feeds)
         ran = time.perf_counter()
+        for output in outputs:
+            if output.dtype.kind == "f" and not np.isfinite(output).all():
+                by_agent = output.reshape(
+                    batch.size if output.shape[:1] == (batch.size,) else 1, -1
+                )
+                is_bad = np.broadcast_to(~np.isfinite(by_agent).all(axis=1), batch.size)
+                raise NotFinite(np.flatnonzero(is_bad))
         self.applier.apply(outputs, batch)
         if self._memory:
             shaped = self.initial.items()
@@ -69,29 +81,8 @@ class Model(ABC):
         self.timings["apply"] += time.perf_counter() - ran
 
 
-def flat_mask(mask: Any, branches: Sequence[int], agent_id: Hashable) -> np.ndarray:
-    """From one value for each choice, flat or by branch. Each branch must allow something."""
-    try:
-        flat = (
-            np.concatenate([np.ravel(part) for part in mask])
-            if isinstance(mask, list | tuple)
-            else np.ravel(mask)
-        )
-        allowed = flat.astype(np.float32, casting="same_kind") > 0
-    except (TypeError, ValueError):
-        allowed = np.zeros(0, bool)
-    if len(allowed) != sum(branches) or not len(allowed):
-        reason = f"expected {sum(branches)} values, one for each discrete choice, got {brief(mask)}"
-        raise ObservationError(f"action_mask: {reason} (agent {agent_id!r})")
-    is_open = np.logical_or.reduceat(allowed, np.cumsum(branches) - branches)
-    if not is_open.all():
-        raise ObservationError(
-            f"action_mask: allows no choice in branch {is_open.argmin()} (agent {agent_id!r})"
-        )
-    return allowed
-
-
 def stacked_masks(masks: Sequence[np.ndarray | None]) -> np.ndarray | None:
+    """From each agent's allowed choices, or None for all."""
     given = next((mask for mask in masks if mask is not None), None)
     if given is None:
         return None

@@ -3,17 +3,20 @@
 import os
 import time
 from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
 from itertools import repeat
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from rllib_ext.deciders import Decider
 from rllib_ext.errors import FormatError, InputError, ObservationError, SettingError, suggestion
+from rllib_ext.ragged.choices import NoChoiceError
+from rllib_ext.ragged.masks import ORDERS
 
 from .exported import METADATA_KEY, ExportedPolicy
-from .model import Inputs, Model
+from .model import Inputs, Model, NotFinite
 from .runtime import open_session
 from .tensors import Apply, Batch, Generate
 from .unity import UnityModel
@@ -24,6 +27,8 @@ class ModelRunner(Decider):
 
     `generators` and `appliers` add to, or replace, the functions for the model's tensors.
     `branches` are the sizes of the discrete branches of an ML-Agents model of version 2.
+    `mask_marks` says whether a true value of an `action_mask` is "allowed" or, as in
+    `mlagents_envs`, "forbidden". `mask_order` is as for `configure`.
     """
 
     def __init__(
@@ -37,11 +42,23 @@ class ModelRunner(Decider):
         appliers: Mapping[str, Apply] | None = None,
         branches: Sequence[int] | None = None,
         threads: int = 1,
+        mask_marks: Literal["allowed", "forbidden"] | None = None,
+        mask_order: Literal["declared", "sorted"] | None = None,
     ) -> None:
         super().__init__()
+        for name, value, valid in (
+            ("mask_marks", mask_marks, ("allowed", "forbidden")),
+            ("mask_order", mask_order, ORDERS),
+        ):
+            if value not in (None, *valid):
+                raise SettingError(
+                    f"{name} must be {' or '.join(map(repr, valid))}, not {value!r}."
+                )
         self.device, self.deterministic = device, deterministic
         self._file = _identity(path)
-        model = _model(open_session(path, device, threads, seed), deterministic, branches)
+        model = _model(
+            open_session(path, device, threads, seed), deterministic, branches, mask_order
+        )
         for given, known in ((generators, model.shapes), (appliers, model.outputs)):
             for name in (given or {}).keys() - set(known):
                 raise SettingError(
@@ -52,6 +69,10 @@ class ModelRunner(Decider):
         model.generator.require(model.shapes)
         self._model: Model | None = model
         self._request = model.request  # type: ignore[method-assign]
+        if mask_marks == "forbidden":
+            self._request = partial(_request_inverted, model)  # type: ignore[method-assign]
+        elif isinstance(model, UnityModel):
+            model.knows_polarity = mask_marks is not None
         self.generator, self.applier = model.generator, model.applier
         #: Seconds so far in `decide_batch`, by stage: gather, generate, model, apply, distribute.
         self.timings = model.timings
@@ -94,10 +115,21 @@ class ModelRunner(Decider):
         self.timings["gather"] += time.perf_counter() - started
         try:
             model.run(batch, slots, fresh)
-        except BaseException:
+        except BaseException as error:
             for index in np.flatnonzero(fresh):  # Their slots still hold others' memories.
                 self._forget(agent_ids[index])
-            raise
+            if not isinstance(error, NotFinite):
+                raise
+            failed = dict.fromkeys(agent_ids[row] for row in error.rows)
+            faults += [
+                ObservationError(
+                    "obs: the model's outputs for it are not finite, so it holds huge numbers or "
+                    f"the model has diverged (agent {agent_id!r})"
+                )
+                for agent_id in failed
+            ]
+            others = {key: requests[key] for key in agent_ids if key not in failed}
+            return faults + (self._decide(others) if others else [])
         started = time.perf_counter()
         self._actions.update(zip(agent_ids, model.actions(batch), strict=True))
         self.timings["distribute"] += time.perf_counter() - started
@@ -124,22 +156,41 @@ def _gather(
         return list(requests), model.gather(list(requests), list(requests.values())), []
     except ObservationError:
         good, faults = {}, list[InputError]()
+    idle = list[InputError]()
     for agent_id, request in requests.items():
         try:
             model.gather([agent_id], [request])
-            good[agent_id] = request
+        except NoChoiceError as fault:
+            idle.append(fault)
         except ObservationError as fault:
             faults.append(fault)
-    return list(good), model.gather(list(good), list(good.values())) if good else ({}, None), faults
+            continue
+        good[agent_id] = request
+    if len(idle) == len(good):
+        return [], ({}, None), faults + idle
+    return list(good), model.gather(list(good), list(good.values())), faults
 
 
-def _model(session: Any, deterministic: bool, branches: Sequence[int] | None) -> Model:
+def _request_inverted(model: Model, agent_id: Hashable, observation: Any, action_mask: Any) -> Any:
+    def inverted(mask: Any) -> Any:
+        if isinstance(mask, Mapping):
+            return {key: inverted(part) for key, part in mask.items()}
+        if isinstance(mask, list | tuple):
+            return list(map(inverted, mask))
+        return mask if mask is None or isinstance(mask, str) else np.equal(mask, 0)
+
+    return model.request(agent_id, observation, inverted(action_mask))
+
+
+def _model(
+    session: Any, deterministic: bool, branches: Sequence[int] | None, mask_order: str | None
+) -> Model:
     if METADATA_KEY in session.get_modelmeta().custom_metadata_map:
         if branches is not None:
             raise SettingError(
                 "branches is for ML-Agents models. An exported policy knows its own."
             )
-        return ExportedPolicy(session)
+        return ExportedPolicy(session, mask_order)
     if "version_number" in [output.name for output in session.get_outputs()]:
         return UnityModel(session, deterministic, branches)
     raise FormatError("The ONNX model is neither from rllib_ext.export nor from Unity ML-Agents.")

@@ -33,6 +33,8 @@ def open_session(source: Source, device: str, threads: int, seed: int | None) ->
         raise SettingError(f'device must be "cpu" or "gpu", not {device!r}.')
     if device == "gpu" and _CUDA not in onnxruntime.get_available_providers():
         raise SettingError(f'device="gpu" needs onnxruntime\'s CUDA provider. {_GPU_ADVICE}')
+    if device == "gpu":
+        onnxruntime.preload_dlls()  # CUDA and cuDNN from pip are on no search path.
     model = source if isinstance(source, bytes) else Path(source).read_bytes()
     # Unseeded sessions would all draw the same numbers.
     onnxruntime.set_seed(secrets.randbits(31) if seed is None else seed)

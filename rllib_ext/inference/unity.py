@@ -4,13 +4,16 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import MultiDiscrete
 
 from rllib_ext.errors import FormatError, SettingError
-from rllib_ext.ragged.choices import FORBIDDEN
+from rllib_ext.ragged import ActionLayout
+from rllib_ext.ragged.choices import FORBIDDEN, NoChoiceError
+from rllib_ext.ragged.masks import MaskReader
 
 from . import tensors
 from .distributions import draw_categories
-from .model import Inputs, Model, flat_mask, stacked_masks
+from .model import Inputs, Model, stacked_masks
 from .sensors import VECTOR, Sensors
 from .tensors import Batch
 
@@ -42,6 +45,13 @@ class UnityModel(Model):
         )
         floats, choices = _action_sizes(trial)
         self.branches = self._branch_sizes(choices, branches)
+        #: Whether the caller has said that a mask's true values are the allowed ones.
+        self.knows_polarity = True
+        self._has_floats, self._masks = bool(floats), None
+        if self.branches and (self.version == 2 or "action_masks" in self.shapes):
+            self._masks = MaskReader(
+                ActionLayout(MultiDiscrete(self.branches)), None, "action_mask"
+            )
         self.generator |= {name: tensors.observation(name) for name in sensors}
         self.generator |= {
             "batch_size": tensors.batch_size,
@@ -115,16 +125,31 @@ class UnityModel(Model):
 
     def request(self, agent_id: Hashable, observation: Any, action_mask: Any) -> Any:
         if action_mask is not None:
-            if self.version == 3 and "action_masks" not in self.shapes:
+            if self._masks is None:
                 raise SettingError(
                     f"The model takes no action_mask, yet agent {agent_id!r} gave one."
                 )
-            action_mask = flat_mask(action_mask, self.branches, agent_id)
+            if not self.knows_polarity and _is_as_in_mlagents_envs(action_mask):
+                raise SettingError(
+                    f"The action_mask of agent {agent_id!r} is booleans by branch. In "
+                    'mlagents_envs those mark what is unavailable: pass mask_marks="forbidden" to '
+                    'ModelRunner, or mask_marks="allowed" if they mark what may be taken.'
+                )
+            action_mask = ~self._masks.forbidden([action_mask], lambda _: f"agent {agent_id!r}")[0]
         return self.sensors.cells(observation, agent_id), action_mask
 
     def gather(self, agent_ids: Sequence[Hashable], requests: Sequence[Any]) -> Inputs:
-        rows, masks = zip(*requests, strict=True)
-        return self.sensors.gather(agent_ids, rows), stacked_masks(masks)
+        rows, given = zip(*requests, strict=True)
+        sensors, masks = self.sensors.gather(agent_ids, rows), stacked_masks(given)
+        if masks is not None:
+            if not masks.any() and not self._has_floats:
+                raise NoChoiceError(
+                    "action_mask: allows no choice, and nobody else has one "
+                    f"(agent {agent_ids[0]!r})"
+                )
+            firsts = np.cumsum(self.branches) - self.branches
+            masks[:, firsts] += np.add.reduceat(masks, firsts, axis=1) == 0
+        return sensors, masks
 
     def _apply_floats(self, tensor: np.ndarray, batch: Batch) -> None:
         batch.actions[CONTINUOUS] = tensor
@@ -146,6 +171,11 @@ class UnityModel(Model):
     def actions(self, batch: Batch) -> list[Any]:
         first, *others = batch.actions.values()
         return list(zip(first, *others, strict=True) if others else first)
+
+
+def _is_as_in_mlagents_envs(mask: Any) -> bool:
+    by_branch = isinstance(mask, list | tuple) or np.ndim(mask) > 1
+    return by_branch and all(np.ndim(part) and np.asarray(part).dtype == bool for part in mask)
 
 
 def _action_sizes(trial: dict[str, np.ndarray]) -> tuple[int, list[int]]:

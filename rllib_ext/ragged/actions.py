@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from .leaves import Categories, Flags, Leaf, Numbers, Selection
 from .node import BadValue, Node
 from .paths import FieldName, Path, field_name, subscripts
 from .records import Record
-from .spaces import describe
+from .spaces import ACTION_ADVICE, describe
 
 #: The most choices in one discrete action.
 MAX_CHOICES = 1_000_000
@@ -55,16 +57,32 @@ class ActionPart:
             return spaces.Box(leaf.low.ravel(), leaf.high.ravel(), dtype=self.dtype.type)
         return spaces.MultiDiscrete(self.counts) if leaf.shape else spaces.Discrete(self.counts[0])
 
-    def to_env(self, actions: np.ndarray, normalize: bool, clip: bool) -> np.ndarray:
+    @cached_property
+    def scaling(self) -> tuple[np.ndarray, np.ndarray]:
+        """For floats, what 0 stands for, and what 1 adds: each number by its own bounds."""
+        leaf = self.leaf
+        assert isinstance(leaf, Numbers)
+        low, high = leaf.effective_bounds
+        return (low + high) / 2, np.where(leaf.bounded, (high - low) / 2, 1.0)
+
+    @cached_property
+    def is_open_ended(self) -> bool:
+        """Whether it is a Box of floats with a number that lacks a bound."""
+        return (
+            self.counts is None and isinstance(self.leaf, Numbers) and not self.leaf.bounded.all()
+        )
+
+    def to_env(self, actions: np.ndarray, scale: bool, clip: bool) -> np.ndarray:
         """A new array of shape (n, *shape), which an environment is free to change."""
         leaf = self.leaf
         if self._is_shifted:
             actions = actions.reshape(-1, leaf.size) + self.starts
         actions = actions.reshape(-1, *leaf.shape)
-        if self.counts is None and (normalize or clip):
+        if self.counts is None and clip:
             assert isinstance(leaf, Numbers)
-            if normalize and leaf.bounded.all():
-                actions = leaf.low + (actions + 1.0) * (leaf.high - leaf.low) / 2.0
+            if scale:
+                centre, radius = self.scaling
+                actions = centre + radius * actions
             actions = np.clip(actions, leaf.low, leaf.high)
         return actions.astype(self.dtype)
 
@@ -74,7 +92,7 @@ class ActionLayout:
 
     def __init__(self, space: Any, select: Mapping[str, FieldName] | None = None) -> None:
         """`select` makes Discrete parts, by name, pick from lists as a `Select` would."""
-        self.root = space if isinstance(space, Node) else describe(space)
+        self.root = space if isinstance(space, Node) else describe(space, root_name="action")
         for name, target in (select or {}).items():
             self.root = _selecting(self.root, name.split(".") if name else [], field_name(target))
         self.parts: list[ActionPart] = []
@@ -82,12 +100,31 @@ class ActionLayout:
             if isinstance(node, Leaf):
                 self.parts.append(ActionPart(path, node))
             elif not isinstance(node, Record):
-                raise SpaceError(
-                    f"action{subscripts(path)} has no fixed size. Build actions from Discrete, "
-                    "MultiDiscrete, MultiBinary, Box, Select, Dict and Tuple."
-                )
+                raise SpaceError(f"action{subscripts(path)} has no fixed size. {ACTION_ADVICE}")
         if not self.parts:
             raise SpaceError("The action space is empty.")
+        #: Where each part's logits start, and the last one's end.
+        self.edges = list(accumulate((part.width for part in self.parts), initial=0))
+        #: False for weights of format 1, under which a Box with any open bound was only clipped.
+        self.scales_open_boxes = True
+
+    @property
+    def width(self) -> int:
+        """How many logits describe the whole action."""
+        return self.edges[-1]
+
+    @property
+    def has_choices(self) -> bool:
+        return any(part.counts is not None for part in self.parts)
+
+    def scales(self, part: ActionPart) -> bool:
+        """Whether normalizing actions changes the numbers of `part`."""
+        return self.scales_open_boxes or not part.is_open_ended
+
+    def declared_parts(self) -> list[ActionPart]:
+        """In the space's own order, which `gymnasium.spaces.flatten` follows."""
+        by_path = {part.path: part for part in self.parts}
+        return [by_path[path] for path, _ in declared_leaves(self.root)]
 
     def policy_space(self, parts: Sequence[spaces.Space[Any]] | None = None) -> spaces.Space[Any]:
         """The space with no `start` and no axis but one, or the same nesting of other `parts`."""
@@ -99,11 +136,11 @@ class ActionLayout:
 
         return build(self.nest(parts or [part.policy_space() for part in self.parts]))
 
-    def nest(self, leaves: Sequence[Any]) -> Any:
-        """One value for each part, in the dicts and tuples of the space."""
+    def nest(self, leaves: Sequence[Any], for_env: bool = False) -> Any:
+        """One value for each part, in the dicts and tuples of the space. RLlib needs plain keys."""
         if isinstance(self.root, Leaf):
             return leaves[0]
-        return _join(self.root, iter([[leaf] for leaf in leaves]), 1)[0]
+        return _join(self.root, iter([[leaf] for leaf in leaves]), 1, plain=not for_env)[0]
 
     def leaves(self, nested: Any) -> list[Any]:
         """The inverse of `nest`."""
@@ -144,8 +181,21 @@ class ActionLayout:
         self, actions: Sequence[np.ndarray], normalize: bool, clip: bool
     ) -> list[np.ndarray]:
         """`ActionPart.to_env` of each part."""
-        pairs = zip(self.parts, actions, strict=True)
-        return [part.to_env(array, normalize, clip) for part, array in pairs]
+        return [
+            part.to_env(array, scale=normalize and self.scales(part), clip=normalize or clip)
+            for part, array in zip(self.parts, actions, strict=True)
+        ]
+
+
+def declared_leaves(node: Node, path: Path = ()) -> Iterator[tuple[Path, Node]]:
+    """What is no `Record` under `node`, in the order in which its space has it."""
+    if not isinstance(node, Record):
+        yield path, node
+        return
+    fields = node.children()
+    for key in node.declared or fields:
+        if key in fields:
+            yield from declared_leaves(fields[key], (*path, key))
 
 
 def _selecting(node: Node, keys: list[str], target: str) -> Node:
@@ -162,7 +212,8 @@ def _selecting(node: Node, keys: list[str], target: str) -> Node:
     return replace(node, fields=tuple(fields))
 
 
-def _join(node: Node, leaves: Iterator[list[Any]], count: int) -> list[Any]:
+def _join(node: Node, leaves: Iterator[list[Any]], count: int, plain: bool = False) -> list[Any]:
     if isinstance(node, Record):
-        return node.join([_join(field, leaves, count) for field in node.fields], count)
+        parts = [_join(field, leaves, count, plain) for field in node.fields]
+        return node.join(parts, count, plain)
     return next(leaves)

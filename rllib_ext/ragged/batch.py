@@ -20,6 +20,8 @@ class RaggedBatch:
     columns: tuple[Column, ...]
     arrays: Sequence[np.ndarray]
     count: int
+    #: From masks that came beside the observations: for each logit, whether it is ruled out.
+    forbidden: np.ndarray | None = None
 
     def __len__(self) -> int:
         return self.count
@@ -36,7 +38,7 @@ class RaggedBatch:
         return sum(array.nbytes for array in self.arrays)
 
     def __reduce__(self) -> Any:
-        return RaggedBatch, (self.columns, self.arrays, self.count)  # Without `_ends`.
+        return RaggedBatch, (self.columns, self.arrays, self.count, self.forbidden)  # No `_ends`.
 
     @cached_property
     def _ends(self) -> dict[Path, np.ndarray]:
@@ -54,7 +56,8 @@ class RaggedBatch:
             if column.holds_lengths:
                 lengths = arrays[-1]
                 chosen[column.path] = ranges(self._ends[column.path][items] - lengths, lengths)
-        return RaggedBatch(self.columns, arrays, len(indices))
+        forbidden = None if self.forbidden is None else self.forbidden.take(indices, axis=0)
+        return RaggedBatch(self.columns, arrays, len(indices), forbidden)
 
     @staticmethod
     def concatenate(batches: Sequence["RaggedBatch"]) -> "RaggedBatch":
@@ -62,7 +65,16 @@ class RaggedBatch:
         if len(filled) == 1:
             return filled[0]
         arrays = [np.concatenate(parts) for parts in zip(*(b.arrays for b in filled), strict=True)]
-        return RaggedBatch(filled[0].columns, arrays, sum(map(len, filled)))
+        forbidden = next((b.forbidden for b in filled if b.forbidden is not None), None)
+        if forbidden is not None:
+            width = forbidden.shape[1]
+            forbidden = np.concatenate(
+                [
+                    np.zeros((len(b), width), bool) if b.forbidden is None else b.forbidden
+                    for b in filled
+                ]
+            )
+        return RaggedBatch(filled[0].columns, arrays, sum(map(len, filled)), forbidden)
 
     def bounds(self) -> dict[Path | None, np.ndarray]:
         """By `Column.within`, the item at which each observation starts, and the last one ends."""
@@ -73,11 +85,18 @@ class RaggedBatch:
         return bounds
 
     def to_rows(self, out: np.ndarray | None = None) -> np.ndarray:
-        """A (count, columns) object array of bytes, which RLlib can slice, shuffle and join."""
+        """A (count, columns) object array of bytes, which RLlib can slice, shuffle and join.
+
+        `forbidden` follows in the first cell, so that rows with and without it can be joined.
+        """
         rows = np.empty((self.count, len(self.columns)), object) if out is None else out
         sizes = {within: edges[1:] - edges[:-1] for within, edges in self.bounds().items()}
         for index, (column, array) in enumerate(zip(self.columns, self.arrays, strict=True)):
             size = item_bytes(column)
+            if index == 0 and self.forbidden is not None:
+                own = np.frombuffer(array.tobytes(), np.uint8).reshape(self.count, size)
+                array = np.concatenate([own, self.forbidden], axis=1)
+                size = array.shape[1]
             if column.within is None and size:
                 rows[:, index] = array.ravel().view(f"V{size}")  # Becomes bytes.
             else:
@@ -99,19 +118,23 @@ class RaggedBatch:
         columns: tuple[Column, ...], by_column: Iterable[Sequence[bytes]], count: int
     ) -> "RaggedBatch":
         counts: dict[Path | None, int] = {None: count}
-        arrays = []
+        arrays: list[np.ndarray] = []
+        forbidden = None
         for column, cells in zip(columns, by_column, strict=True):
             try:
                 data = bytearray().join(cells)
             except TypeError:
                 blank = blank_cell(column)
-                data = bytearray().join([cell or blank for cell in cells])
+                data = bytearray().join(cells := [cell or blank for cell in cells])
+            if not arrays and len(data) > count * (size := item_bytes(column)):
+                table = np.array(cells).view(np.uint8).reshape(count, -1)  # Padded with zeros.
+                data, forbidden = bytearray(table[:, :size].tobytes()), table[:, size:] > 0
             arrays.append(
                 np.frombuffer(data, column.dtype).reshape(counts[column.within], *column.shape)
             )
             if column.holds_lengths:
                 counts[column.path] = int(arrays[-1].sum())
-        return RaggedBatch(columns, arrays, count)
+        return RaggedBatch(columns, arrays, count, forbidden)
 
 
 def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -108,7 +108,7 @@ def _entities(node: Entities) -> Writer:
 
 @_writer.register
 def _record(node: Record) -> Writer:
-    if node.form != "dict" or node.names != node.keys:
+    if node.form != "dict" or node.names != node.keys or node.spelled:
         return _by_packing(node)
     fields = [(key, _writer(field)) for key, field in node.children().items()]
     size = len(fields)

@@ -1,7 +1,9 @@
 """Which discrete actions an observation allows: action masks and `Select`."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +12,10 @@ from rllib_ext.errors import ObservationError, SpaceError
 from .actions import ActionLayout, ActionPart
 from .batch import RaggedBatch
 from .layout import Layout
-from .leaves import Leaf, Selection
+from .leaves import Selection
 from .lists import ListNode
-from .node import BadValue, Node
+from .masks import MaskMatcher, MaskReader, MaskSlice
+from .node import BadValue
 from .paths import ROWS, Path, column_name, subscripts
 from .records import Record
 from .tables import SLOTS
@@ -21,13 +24,8 @@ from .tables import SLOTS
 FORBIDDEN = -1e9
 
 
-@dataclass(frozen=True)
-class MaskSlice:
-    """Values `start` to `stop` of the flattened field at `path`."""
-
-    path: Path
-    start: int
-    stop: int
+class NoChoiceError(ObservationError):
+    """Nobody who was asked for an action may choose anything."""
 
 
 @dataclass(frozen=True)
@@ -37,22 +35,29 @@ class Limits:
     part: ActionPart
     masks: tuple[MaskSlice, ...]
     target: Path | None
+    #: Its logits, among those of the whole action.
+    span: slice
 
 
 class Choices:
     """Matches an observation's mask and lists with the parts of an action."""
 
-    def __init__(self, layout: Layout, actions: ActionLayout, mask_key: str) -> None:
-        self.layout, self.actions = layout, actions
+    def __init__(
+        self, layout: Layout, actions: ActionLayout, mask_key: str, mask_order: str | None = None
+    ) -> None:
+        self.layout, self.actions, self.mask_key = layout, actions, mask_key
         fields = layout.root.children() if isinstance(layout.root, Record) else {}
         self.mask_path: Path | None = (mask_key,) if mask_key in fields else None
-        masks: dict[Path, list[MaskSlice]] = {}
+        masks = {}
         if self.mask_path:
-            _match(fields[mask_key], self.mask_path, actions.parts, 0, masks)
+            masks = MaskMatcher(actions, mask_order, "obs").match(fields[mask_key], self.mask_path)
+        spans = map(slice, actions.edges, actions.edges[1:])
         self.limits = [
-            Limits(part, tuple(masks.get(part.path, ())), self._target(part))
-            for part in actions.parts
+            Limits(part, tuple(masks.get(part.path, ())), self._target(part), span)
+            for part, span in zip(actions.parts, spans, strict=True)
         ]
+        self._info_masks = MaskReader(actions, mask_order, f"info{subscripts([mask_key])}")
+        self._has_choices = actions.has_choices
         self.limited = bool(masks) or any(limits.target is not None for limits in self.limits)
 
     def _target(self, part: ActionPart) -> Path | None:
@@ -63,19 +68,61 @@ class Choices:
             raise SpaceError(f"{part.name} selects from {column_name(path)}, inside another list.")
         return path
 
+    @cached_property
+    def floor(self) -> np.ndarray:
+        """The logit of each choice where it is forbidden.
+
+        A branch's first stands far above its others. So it is certain where nothing is allowed,
+        with no entropy and no gradient.
+        """
+        floor = np.full(self.actions.width, 2 * FORBIDDEN, np.float32)
+        for limits in self.limits:
+            if (counts := limits.part.counts) is not None:
+                floor[limits.span.start + counts.cumsum() - counts] = FORBIDDEN
+        return floor
+
+    def with_info_masks(
+        self, batch: RaggedBatch, infos: Sequence[Any], source: Callable[[int], str]
+    ) -> RaggedBatch:
+        """`batch`, with the masks that its observations' `infos` hold, if any do."""
+        key = self.mask_key
+        masks = [info.get(key) for info in infos if info]
+        if not self._has_choices or all(mask is None for mask in masks):
+            return batch
+        masks = [info.get(key) if info else None for info in infos]
+        return replace(batch, forbidden=self._info_masks.forbidden(masks, source))
+
+    def masked(self, logits: np.ndarray, forbidden: np.ndarray | None) -> np.ndarray:
+        """`logits` that the observations' own masks have been applied to, with more ruled out."""
+        ruled_out = logits <= FORBIDDEN
+        return np.where(
+            ruled_out if forbidden is None else ruled_out | forbidden, self.floor, logits
+        )
+
     def allowed(self, batch: RaggedBatch, limits: Limits) -> np.ndarray:
-        """A (batch, choices) array that is True for what one discrete part may take."""
+        """A (batch, choices) array that is True for what one part may take.
+
+        A branch with nothing allowed takes its first choice.
+        """
+        allowed = self._offered(batch, limits)
+        if limits.part.counts is not None:
+            firsts = _firsts(limits)
+            allowed[:, firsts] |= ~np.logical_or.reduceat(allowed, firsts, axis=1)
+        return allowed
+
+    def _offered(self, batch: RaggedBatch, limits: Limits) -> np.ndarray:
         if limits.masks:
-            columns = [(batch.arrays[self.layout.index[m.path]], m) for m in limits.masks]
-            pieces = [a.reshape(len(batch), -1)[:, m.start : m.stop] > 0 for a, m in columns]
-            allowed = pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)
+            pieces = [m.allowed(batch.arrays[self.layout.index[m.path]]) for m in limits.masks]
+            offered = pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)
         else:
-            allowed = np.ones((len(batch), limits.part.width), bool)
+            offered = np.ones((len(batch), limits.part.width), bool)
+        if batch.forbidden is not None:
+            offered &= ~batch.forbidden[:, limits.span]
         if limits.target is not None:
             present = self._present(batch, limits.target, limits.part.width)
-            allowed &= present
-            allowed[~present.any(axis=1), 0] = True
-        return allowed
+            offered &= present
+            offered[~present.any(axis=1), 0] = True
+        return offered
 
     def _present(self, batch: RaggedBatch, target: Path, width: int) -> np.ndarray:
         lengths = batch.arrays[self.layout.index[target]]
@@ -86,59 +133,57 @@ class Choices:
         present[np.repeat(np.arange(len(batch)), lengths), slots.clip(max=width)] = True
         return present[:, :width]
 
-    def check(self, batch: RaggedBatch, source: Callable[[int], str]) -> None:
-        """Refuse observations that ask for a decision and allow none."""
+    def idle(self, batch: RaggedBatch) -> np.ndarray | None:
+        """Which observations allow no choice in any part. None if there is no such one."""
+        if not len(batch) or (self.mask_path is None and batch.forbidden is None):
+            return None
+        idle = np.ones(len(batch), bool)
         for limits in self.limits:
-            counts = limits.part.counts
-            if not limits.masks or counts is None or not len(batch):
-                continue
-            is_open = np.logical_or.reduceat(
-                self.allowed(batch, limits), counts.cumsum() - counts, axis=1
-            )
-            if not is_open.all():
-                index, branch = np.argwhere(~is_open)[0].tolist()
-                mask = limits.masks[branch if len(limits.masks) > 1 else 0]
-                choice = limits.part.name + (f"[{branch}]" if len(counts) > 1 else "")
-                raise ObservationError(
-                    f"obs{subscripts(mask.path)}: allows no choice for {choice} ({source(index)})"
-                )
+            if limits.part.counts is None:
+                return None
+            idle &= ~self._offered(batch, limits).any(axis=1)
+            if not idle.any():
+                return None
+        return idle
+
+    def no_choice(self, source: str) -> NoChoiceError:
+        name = f"obs{subscripts(self.mask_path)}" if self.mask_path else self.mask_key
+        parts = ", ".join(part.name for part in self.actions.parts)
+        return NoChoiceError(
+            f"{name}: allows no choice for {parts}, and nobody else has one ({source})"
+        )
+
+    def check(self, batch: RaggedBatch, source: Callable[[int], str]) -> None:
+        """Refuse a batch in which nobody can choose anything."""
+        if (idle := self.idle(batch)) is not None and idle.all():
+            raise self.no_choice(source(0))
+
+    def first_choices(self, count: int) -> list[np.ndarray]:
+        """The action of `count` agents that are `idle`, by parts, as a policy makes them."""
+        return [np.zeros((count, part.leaf.size), np.int64) for part in self.actions.parts]
 
     def require_allowed(self, batch: RaggedBatch, actions: list[np.ndarray]) -> None:
-        """Raise `BadValue` if an action, given by parts as environments take it, is not allowed."""
+        """Raise `BadValue` if an action, given by parts as environments take it, is not allowed.
+
+        A branch with nothing allowed is set to its first choice, whatever it was.
+        """
         for limits, array in zip(self.limits, actions, strict=True):
             part = limits.part
-            if part.counts is None or (not limits.masks and limits.target is None):
+            is_free = not limits.masks and limits.target is None and batch.forbidden is None
+            if part.counts is None or is_free:
                 continue
-            taken = array.reshape(len(batch), -1) - part.starts + part.counts.cumsum() - part.counts
-            fine = np.take_along_axis(self.allowed(batch, limits), taken, axis=1).all(axis=1)
+            offered, firsts = self._offered(batch, limits), _firsts(limits)
+            is_open = np.logical_or.reduceat(offered, firsts, axis=1)
+            chosen = np.where(is_open, array.reshape(len(batch), -1) - part.starts, 0)
+            fine = (np.take_along_axis(offered, chosen + firsts, axis=1) | ~is_open).all(axis=1)
             if not fine.all():
                 index = int(fine.argmin())
                 raise BadValue(index, f"{array[index]} is masked, or names no entity", part.path)
+            array[...] = (chosen + part.starts).reshape(array.shape)
 
 
-def _match(
-    mask: Node, path: Path, parts: list[ActionPart], depth: int, out: dict[Path, list[MaskSlice]]
-) -> None:
-    """Share out `mask` among `parts`, whose paths agree in their first `depth` keys."""
-    discrete = [part for part in parts if part.counts is not None]
-    if isinstance(mask, Leaf) and mask.size == sum(part.width for part in discrete):
-        start = 0
-        for part in discrete:
-            out[part.path] = [MaskSlice(path, start, start + part.width)]
-            start += part.width
-        return
-    if isinstance(mask, Record) and parts and len(parts[0].path) > depth:
-        for key, field in mask.children().items():
-            under = [part for part in parts if part.path[depth] == key]
-            _match(field, (*path, key), under, depth + 1, out)
-        return
-    if isinstance(mask, Record) and discrete:
-        sizes = {key: getattr(field, "size", None) for key, field in mask.children().items()}
-        if list(sizes.values()) == np.asarray(discrete[0].counts).tolist():
-            out[discrete[0].path] = [MaskSlice((*path, k), 0, n or 0) for k, n in sizes.items()]
-            return
-    wanted = ", ".join(f"{part.width} for {part.name}" for part in discrete) or "none"
-    raise SpaceError(
-        f"obs{subscripts(path)} does not match the action space. A mask needs one value for each "
-        f"discrete choice ({wanted}). If it is no mask, set action_mask_key to another name."
-    )
+def _firsts(limits: Limits) -> np.ndarray:
+    """Where each branch of a discrete part starts among its choices."""
+    counts = limits.part.counts
+    assert counts is not None
+    return np.asarray(counts.cumsum() - counts)

@@ -8,12 +8,13 @@ import numpy as np
 from rllib_ext.errors import ObservationError, suggestion
 
 from .batch import RaggedBatch
-from .composites import Network
+from .composites import Alternatives, Network
 from .layout import Layout, observation_error, walk
 from .leaves import Categories, Leaf
-from .lists import Entities
+from .lists import Characters, Entities
 from .node import LENGTH_DTYPE, MAX_LIST_LENGTH, BadValue, Column, Node
 from .paths import ROWS, Path, column_name
+from .tables import SLOTS, Table
 
 
 class Columns(dict[str, Any]):
@@ -33,6 +34,7 @@ def pack_columns(
     nodes = dict(walk(layout.root))
     arrays: dict[Path, np.ndarray] = {}
     path: Path = ()
+    nodes |= {(*at, SLOTS): node.slots for at, node in nodes.items() if isinstance(node, Table)}
     try:
         for column, name in zip(layout.columns, layout.names, strict=True):
             if name not in columns:
@@ -44,11 +46,19 @@ def pack_columns(
             if isinstance(node, Network):
                 parts = (("nodes",), ("edges",), ("edges", ROWS, "edge_links"))
                 node.check_links(*(arrays[(*path, *part)] for part in parts))
+            elif isinstance(node, Alternatives):
+                node.check_chosen([arrays[(*path, option)] for option in node.children()])
+            elif isinstance(node, Table):
+                node.check_slots(arrays[path], arrays[(*path, SLOTS)])
     except BadValue as fault:
         located = fault
         for depth in reversed(range(len(path))):
             key = path[depth]
-            located = located.in_lists(arrays[path[:depth]]) if key == ROWS else located.under(key)
+            located = (
+                located.in_lists(arrays[path[:depth]])
+                if key in (ROWS, SLOTS)
+                else located.under(key)
+            )
         raise observation_error(located, source) from None
     return RaggedBatch(layout.columns, list(arrays.values()), count)
 
@@ -67,6 +77,9 @@ def _checked(node: Node | None, column: Column, array: np.ndarray, items: int) -
         raise BadValue(impossible[0], f"{array[impossible[0]]} cannot be the length of a list")
     if isinstance(node, Entities):
         node.check_lengths(array)
+    if isinstance(node, Characters) and array.max(initial=0) > node.limit:
+        reason = f"{array.max()} characters are more than max_length={node.limit}"
+        raise BadValue(int(array.argmax()), reason)
     return array.astype(LENGTH_DTYPE if column.holds_lengths else column.dtype)
 
 

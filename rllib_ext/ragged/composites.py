@@ -103,6 +103,12 @@ class Alternatives(Node, kind="alternatives"):
             except BadValue as fault:
                 raise BadValue(fault.index, fault.reason, (1, *fault.keys[1:])) from None
 
+    def check_chosen(self, lengths: Sequence[np.ndarray]) -> None:
+        """From the lengths of each option's list."""
+        chosen = np.sum(lengths, axis=0)
+        for index in np.flatnonzero(chosen != 1)[:1]:
+            raise BadValue(index, f"a OneOf holds one option, not {chosen[index]}")
+
     def unpack(self, arrays: Iterator[np.ndarray], count: int) -> list[Any]:
         values: list[Any] = [None] * count
         for option, node in self._lists.items():

@@ -16,6 +16,8 @@ from .paths import Key
 class Conversion(NamedTuple):
     to_space: Callable[[Any], Space[Any]]
     to_value: Callable[[Any], Any]
+    #: Of the space's class. Format 1 did not store it.
+    module: str = ""
 
 
 #: By the name of the space's class, which is all that a schema stores.
@@ -29,7 +31,23 @@ def register_space(
 
     `to_value(value)` turns one value into a member of that standard space.
     """
-    conversions[space_class.__qualname__] = Conversion(to_space, to_value)
+    name, module = space_class.__qualname__, space_class.__module__
+    if name in conversions and conversions[name].module not in ("", module):
+        name = f"{module}.{name}"
+    conversions[name] = Conversion(to_space, to_value, module)
+
+
+def registered_name(space_class: type) -> str | None:
+    """The key in `conversions` of this class, or of its nearest base that has one."""
+    for ancestor in space_class.__mro__:
+        name, module = ancestor.__qualname__, ancestor.__module__
+        if f"{module}.{name}" in conversions:
+            return f"{module}.{name}"
+        # A user's class may move, as from `__main__`. A library's is another of the same name.
+        is_users = module.partition(".")[0] not in ("gymnasium", "ray", "rllib_ext")
+        if name in conversions and (is_users or conversions[name].module == module):
+            return name
+    return None
 
 
 @dataclass(frozen=True, eq=False)

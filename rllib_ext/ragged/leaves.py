@@ -134,6 +134,13 @@ class Numbers(Leaf, kind="numbers"):
             bounded &= (high < most) & (low > -most)
         return np.asarray(bounded)
 
+    @cached_property
+    def effective_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """In float64. Where the bounds say nothing, both are the allowed value nearest to 0."""
+        low, high = self.low.astype(np.float64), self.high.astype(np.float64)
+        nearest_zero = np.clip(0.0, low, high)
+        return np.where(self.bounded, low, nearest_zero), np.where(self.bounded, high, nearest_zero)
+
     def narrow(self, array: np.ndarray) -> np.ndarray:
         column = array
         if array.dtype != self.stored_dtype:

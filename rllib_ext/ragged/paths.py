@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import TypeAlias
 
+from .keys import key_name
+
 Key: TypeAlias = str | int
 Path: TypeAlias = tuple[Key, ...]
 #: How users name a field: "players.location", a sequence of keys, or "" for the whole observation.
@@ -12,16 +14,15 @@ FieldName: TypeAlias = str | int | Sequence[Key] | None
 ROWS = "[]"
 
 
-def column_name(path: Path) -> str:
+def column_name(path: Path, root: str = "obs") -> str:
     """Such as `obs.players[].location`."""
-    return "obs" + "".join(ROWS if key == ROWS else f".{key}" for key in path)
+    return root + "".join(ROWS if key == ROWS else f".{key}" for key in path)
 
 
 def field_name(name: FieldName) -> str:
     """The dotted form of a path or of a user's name for it. Steps into rows are left out."""
-    if isinstance(name, str | int):
-        return str(name)
-    return ".".join(str(key) for key in name or () if key != ROWS)
+    keys = name if isinstance(name, list | tuple) else [] if name is None else [name]
+    return ".".join(str(key_name(key)) for key in keys if key != ROWS)
 
 
 def subscripts(keys: Sequence[Key]) -> str:

@@ -1,14 +1,16 @@
 """The node for a fixed set of fields."""
 
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from operator import itemgetter
 from typing import Any, Literal
 
 import numpy as np
 
+from .keys import find_key, key_name
 from .node import LENGTH_DTYPE, BadValue, Node, brief, is_list
 from .paths import Key
 
@@ -23,11 +25,22 @@ class Record(Node, kind="record"):
     keys: tuple[Key, ...]
     names: tuple[Key, ...]
     fields: tuple[Node, ...]
+    #: The keys in the space's own order, if that is not theirs.
+    declared: tuple[Key, ...] = ()
+    #: The `repr` of each key, if some are not the names that they have in `keys`.
+    spelled: tuple[str, ...] = ()
+
+    @cached_property
+    def own_keys(self) -> dict[Key, Hashable]:
+        """For each of `keys`, the key as the space has it."""
+        found = map(find_key, self.spelled, self.keys) if self.spelled else self.keys
+        return dict(zip(self.keys, found, strict=True))
 
     def children(self) -> dict[Key, Node]:
         return dict(zip(self.names, self.fields, strict=True))
 
     def pack(self, values: Sequence[Any], out: list[np.ndarray]) -> None:
+        values = self._with_names(values)
         by_key = self._by_key(values)
         for name, field in zip(self.names, self.fields, strict=True):
             if field.source_keys():
@@ -39,6 +52,7 @@ class Record(Node, kind="record"):
                 raise fault.under(name) from None
 
     def pack_stacks(self, stacks: Sequence[Any], out: list[np.ndarray]) -> np.ndarray:
+        stacks = self._with_names(stacks)
         by_key = self._by_key(stacks)
         lengths = None
         for name, field in zip(self.names, self.fields, strict=True):
@@ -60,8 +74,11 @@ class Record(Node, kind="record"):
         parts = [field.unpack_stacks(arrays, lengths) for field in self.fields]
         return self.join(parts, len(lengths))
 
-    def join(self, parts: Sequence[Sequence[Any]], count: int) -> list[Any]:
-        """`count` records, from the values of each field. A tuple holds None where none is read."""
+    def join(self, parts: Sequence[Sequence[Any]], count: int, plain: bool = False) -> list[Any]:
+        """`count` records, from the values of each field. A tuple holds None where none is read.
+
+        A `plain` dict has names for keys, whatever the space has.
+        """
         by_key: dict[Key, Sequence[Any]] = {}
         for name, field, values in zip(self.names, self.fields, parts, strict=True):
             for key in field.source_keys():
@@ -71,9 +88,20 @@ class Record(Node, kind="record"):
         if self.form == "tuple":
             by_key = {key: by_key.get(key, [None] * count) for key in self.keys}
         rows = list(zip(*by_key.values(), strict=True)) if by_key else [()] * count
-        return (
-            rows if self.form == "tuple" else [dict(zip(by_key, row, strict=True)) for row in rows]
-        )
+        if self.form == "tuple":
+            return rows
+        keys = [self.own_keys[key] for key in by_key] if self.spelled and not plain else by_key
+        return [dict(zip(keys, row, strict=True)) for row in rows]
+
+    def _with_names(self, values: Sequence[Any]) -> Sequence[Any]:
+        if not self.spelled:
+            return values
+        return [
+            {key_name(key): item for key, item in value.items()}
+            if isinstance(value, Mapping)
+            else value
+            for value in values
+        ]
 
     def _by_key(self, values: Sequence[Any]) -> dict[Key, list[Any]]:
         plain = set(map(type, values)) <= _PLAIN_TYPES[self.form]

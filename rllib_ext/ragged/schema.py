@@ -9,7 +9,7 @@ from rllib_ext.errors import FormatError
 
 from .node import Node
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 
 
 def to_schema(root: Node) -> dict[str, Any]:
@@ -18,10 +18,10 @@ def to_schema(root: Node) -> dict[str, Any]:
 
 def from_schema(schema: Any) -> Node:
     try:
-        if schema["version"] != SCHEMA_VERSION:
+        if schema["version"] not in range(1, SCHEMA_VERSION + 1):
             raise FormatError(
                 f"The schema has version {schema['version']!r}, and this release of rllib_ext "
-                f"reads version {SCHEMA_VERSION}. Upgrade rllib_ext."
+                f"reads up to version {SCHEMA_VERSION}. Upgrade rllib_ext."
             )
         root = _decode(schema["root"])
     except FormatError:
@@ -36,7 +36,11 @@ def from_schema(schema: Any) -> Node:
 def _encode(value: Any) -> Any:
     if isinstance(value, Node):
         fields = dataclasses.fields(value)  # type: ignore[arg-type]
-        return {"kind": value.kind} | {f.name: _encode(getattr(value, f.name)) for f in fields}
+        return {"kind": value.kind} | {
+            field.name: _encode(getattr(value, field.name))
+            for field in fields
+            if field.default != () or getattr(value, field.name)
+        }
     if isinstance(value, np.ndarray):
         flat = value.ravel()
         values = (flat[:1] if (flat == flat[:1]).all() else flat).tolist()

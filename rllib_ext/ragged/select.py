@@ -17,5 +17,8 @@ class Select(Discrete):  # type: ignore[type-arg]
         super().__init__(n, seed=seed)
         self.path = field_name(path)
 
+    def __eq__(self, other: object) -> bool:
+        return super().__eq__(other) and getattr(other, "path", self.path) == self.path
+
     def __repr__(self) -> str:
         return f"Select({self.path!r}, {self.n})"

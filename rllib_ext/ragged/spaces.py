@@ -1,6 +1,7 @@
 """From Gymnasium spaces to nodes."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import singledispatch
 from typing import Any
 
@@ -10,7 +11,8 @@ from gymnasium import spaces
 from rllib_ext.errors import SpaceError, suggestion
 
 from .composites import Alternatives, Network
-from .custom import Converted, conversions
+from .custom import Converted, conversions, registered_name
+from .keys import key_name, remember_key
 from .leaves import Categories, Flags, Leaf, Numbers, Selection
 from .lists import Characters, Entities
 from .node import Node
@@ -21,15 +23,21 @@ from .tables import Table
 
 MAX_DEPTH = 32
 MAX_FIELDS = 10_000
+ACTION_ADVICE = (
+    "Build actions from Discrete, MultiDiscrete, MultiBinary, Box, Select, Dict and Tuple."
+)
 
 TableSpecs = Mapping[str, Mapping[str, Any]]
 
 
 def describe(
-    space: Any, ignore: Iterable[FieldName] = (), tables: TableSpecs | None = None
+    space: Any,
+    ignore: Iterable[FieldName] = (),
+    tables: TableSpecs | None = None,
+    root_name: str = "obs",
 ) -> Node:
     """The node that packs values of `space`. `Layout` explains the options."""
-    reader = _Reader(ignore, tables or {})
+    reader = _Reader(ignore, tables or {}, root_name)
     root = reader.read(space, ())
     for option, names in (("ignore", reader.ignore), ("tables", reader.tables)):
         for name in sorted(set(names) - reader.used):
@@ -39,7 +47,8 @@ def describe(
 
 
 class _Reader:
-    def __init__(self, ignore: Iterable[FieldName], tables: TableSpecs) -> None:
+    def __init__(self, ignore: Iterable[FieldName], tables: TableSpecs, root_name: str) -> None:
+        self.root_name = root_name
         self.ignore = {field_name(name) for name in ignore}
         self.tables = {field_name(name): spec for name, spec in tables.items()}
         self.seen: set[str] = set()
@@ -54,10 +63,9 @@ class _Reader:
             raise SpaceError(f"The space has more than {MAX_FIELDS} fields. Use a list or a Box.")
         name = field_name(path)
         self.seen.add(name)
-        for ancestor in type(space).__mro__:
-            if conversion := conversions.get(ancestor.__qualname__):
-                standard = self.read(conversion.to_space(space), (*path, "value"))
-                return Converted(ancestor.__qualname__, standard)
+        if registered := registered_name(type(space)):
+            standard = conversions[registered].to_space(space)
+            return Converted(registered, self.read(standard, (*path, "value")))
         node = _node(space, path, self)
         if isinstance(node, Leaf) and name in self.tables and "fields" not in self.tables[name]:
             self.used.add(name)
@@ -84,7 +92,7 @@ class _Reader:
 
 
 def _take_arrays(name: str, spec: Mapping[str, Any], fields: dict[Key, Node]) -> dict[Any, Node]:
-    keys = [*spec["fields"], *([spec["mask"]] if "mask" in spec else [])]
+    keys = list(map(key_name, [*spec["fields"], *([spec["mask"]] if "mask" in spec else [])]))
     for key in keys:
         if key not in fields:
             hint = suggestion(key, fields)
@@ -101,7 +109,7 @@ def _table(name: str, spec: Mapping[str, Any], parts: Mapping[Any, Node]) -> Tab
         raise SpaceError(f"The table {name!r} needs arrays whose first axes are equally long.")
     keys = tuple(key for key in parts if key is not None)
     if "mask" in spec:
-        mask = keys.index(spec["mask"])
+        mask = keys.index(key_name(spec["mask"]))
         if arrays[mask].size != arrays[mask].shape[0] or len(arrays) == 1:
             raise SpaceError(f"The table {name!r} needs fields, and a mask of one value a row.")
         return Table(keys, arrays, mask)
@@ -118,9 +126,14 @@ def _node(space: Any, path: Path, reader: _Reader) -> Node:
     # RLlib's `Repeated` is known by its shape, so that reading one needs no Ray.
     if hasattr(space, "child_space") and hasattr(space, "max_len"):
         return Entities(reader.read(space.child_space, (*path, ROWS)), "list", int(space.max_len))
-    raise SpaceError(
-        f"{column_name(path)} is a {type(space).__name__}, which rllib_ext cannot read. "
+    advice = (
         "Describe it with rllib_ext.register_space, or leave it out with the option 'ignore'."
+        if reader.root_name == "obs"
+        else ACTION_ADVICE
+    )
+    raise SpaceError(
+        f"{column_name(path, reader.root_name)} is a {type(space).__name__}, which rllib_ext does "
+        f"not support. {advice}"
     )
 
 
@@ -150,12 +163,23 @@ def _multi_binary(space: spaces.MultiBinary, path: Path, reader: _Reader) -> Nod
 
 @_node.register
 def _dict(space: spaces.Dict, path: Path, reader: _Reader) -> Node:
+    keys: dict[Key, Any] = {}
     for key in space:
-        if not isinstance(key, str | int) or key == ROWS:
-            raise SpaceError(f"{column_name(path)} has the key {key!r}. Use names or integers.")
-    # Sorted, so that equal spaces give equal layouts, in the order of RLlib's action distributions.
-    keys = sorted(space, key=lambda key: (isinstance(key, str), key))
-    return reader.record("dict", {key: space[key] for key in keys}, path)
+        name = key_name(key)
+        if name == ROWS or name in keys or (name != key and " at 0x" in str(name)):
+            raise SpaceError(
+                f"{column_name(path, reader.root_name)} has the key {key!r}, which has no name of "
+                "its own. Use another key, or give its class a __repr__."
+            )
+        keys[name] = key
+    # Sorted, so that equal spaces give equal columns, in the order of RLlib's action distributions.
+    names = sorted(keys, key=lambda name: (isinstance(name, str), name))
+    is_plain = all(name == key for name, key in keys.items())
+    return replace(
+        reader.record("dict", {name: space[keys[name]] for name in names}, path),
+        declared=() if list(keys) == names else tuple(keys),
+        spelled=() if is_plain else tuple(remember_key(keys[name]) for name in names),
+    )
 
 
 @_node.register

@@ -38,7 +38,7 @@ class Table(ListNode, kind="table"):
         return self.arrays[0].shape[0]
 
     @cached_property
-    def _slots(self) -> Categories:
+    def slots(self) -> Categories:
         return Categories((), "int64", np.array(self.capacity), np.array(0))
 
     @cached_property
@@ -53,12 +53,22 @@ class Table(ListNode, kind="table"):
         keys = tuple(self.keys[index] for index in self._row_leaves)
         return Record("dict", keys, keys, tuple(self._row_leaves.values()))
 
+    def check_slots(self, lengths: np.ndarray, slots: np.ndarray) -> None:
+        """No row of a table may come twice."""
+        places = np.repeat(np.arange(len(lengths)) * self.capacity, lengths) + slots
+        if (places[1:] > places[:-1]).all():
+            return
+        places.sort()
+        for twice in places[1:][places[1:] == places[:-1]][:1]:
+            owner, slot = divmod(twice, self.capacity)
+            raise BadValue(owner, f"row {slot} is there twice")
+
     def source_keys(self) -> tuple[Key, ...]:
         return self.keys
 
     def columns(self, path: Path, within: Path | None) -> Iterator[Column]:
         yield Column(path, LENGTH_DTYPE, (), within, holds_lengths=True)
-        yield from self._slots.columns((*path, SLOTS), path)
+        yield from self.slots.columns((*path, SLOTS), path)
         yield from self.row_node.columns((*path, ROWS), path)
 
     def pack(self, values: Sequence[Any], out: list[np.ndarray]) -> None:
@@ -88,7 +98,7 @@ class Table(ListNode, kind="table"):
             index = self.present_in or 0
             present = self._present(stacks)
             owners, slots = np.nonzero(present)
-            out += (present.sum(axis=1, dtype=LENGTH_DTYPE), slots.astype(self._slots.stored_dtype))
+            out += (present.sum(axis=1, dtype=LENGTH_DTYPE), slots.astype(self.slots.stored_dtype))
             for index, leaf in self._row_leaves.items():
                 try:
                     # Padding is never checked: it may hold anything.

@@ -6,28 +6,26 @@ from typing import Any
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.dqn import DQNConfig
-from ray.rllib.algorithms.impala import IMPALAConfig
-from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
-from ray.rllib.utils import force_list
 
 from rllib_ext import models
-from rllib_ext.errors import SettingError
+from rllib_ext.errors import SettingError, suggestion
 from rllib_ext.models.modelv2 import EntityModelV2
-from rllib_ext.models.options import Options, stamp
+from rllib_ext.models.options import OPTIONS_KEY, Options, stamp
 from rllib_ext.models.q_modules import EntityDQNModule, EntitySACModule
-from rllib_ext.models.rl_module import OPTIONS_KEY, EntityModuleBase, EntityRLModule
+from rllib_ext.models.rl_module import EntityModuleBase, EntityRLModule
 
 from .heuristics import ScriptedModule, add_heuristics, policy_specs, scripts
 from .new_stack.learners import LEARNERS
-from .new_stack.replay import use_columnar_replay
 from .new_stack.runner import ColumnarEnvRunner, ColumnarMultiAgentEnvRunner, ColumnarRunner
 from .old_stack.worker import ColumnarRolloutWorker
-from .refusals import refuse_unsupported
+from .refusals import algorithm_name, refuse_unsupported, settle
 from .registry import MODELS, register
+from .supervision import supervise
 
+_FRAMEWORKS = ("torch", "tf2", "tf")
 _STACK_CALL = (
     "config.api_stack(enable_rl_module_and_learner={0}, enable_env_runner_and_connector_v2={0})"
 )
@@ -45,6 +43,7 @@ def configure(config: Any, *, heuristics: Mapping[str, Any] | None = None, **opt
     config = config.copy(copy_frozen=False)
     _require_pairing(config)
     new_stack = config.enable_env_runner_and_connector_v2
+    supervise(config)
     add_heuristics(config, heuristics or {})
     if _has_own_module(config) if new_stack else _has_own_model(config):
         if options:
@@ -53,25 +52,27 @@ def configure(config: Any, *, heuristics: Mapping[str, Any] | None = None, **opt
             raise SettingError(
                 "On the new API stack, heuristics need the entity module beside them."
             )
+        settle(config)
         register()
         return config
     runner = config.env_runner_cls
     if runner is not None and not issubclass(runner, ColumnarRunner | ColumnarRolloutWorker):
         raise SettingError("rllib_ext cannot honour the setting 'env_runner_cls': it sets its own.")
-    refuse_unsupported(config)
     if config.action_mask_key != Options.action_mask_key:
         options.setdefault("action_mask_key", config.action_mask_key)
     (_configure_new_stack if new_stack else _configure_old_stack)(config, options)
+    refuse_unsupported(config)
+    settle(config)
     return config
 
 
 def _require_pairing(config: Any) -> None:
     name = type(config).__name__.removesuffix("Config")
     new_stack = config.enable_env_runner_and_connector_v2
-    if (
-        not isinstance(config, PPOConfig | IMPALAConfig | DQNConfig | SACConfig)
-        or config.is_offline
-    ):
+    if config.framework_str not in _FRAMEWORKS:
+        hint = suggestion(config.framework_str, _FRAMEWORKS)
+        raise SettingError(f"framework cannot be {config.framework_str!r}. {hint}")
+    if algorithm_name(config) is None or config.is_offline:
         raise SettingError(
             f"rllib_ext does not run {name} as set. It runs PPO, APPO, IMPALA, DQN and SAC, online."
         )
@@ -79,7 +80,8 @@ def _require_pairing(config: Any) -> None:
         not new_stack or config.framework_str != "torch"
     ):
         raise SettingError(
-            f"{name} runs only on the new API stack, with torch. Call {_STACK_CALL.format(True)}."
+            f"{name} runs only on the new API stack, with torch. Leave 'framework' unset, "
+            f"and in Python call {_STACK_CALL.format(True)}."
         )
     if new_stack and config.framework_str != "torch":
         raise SettingError(
@@ -157,9 +159,6 @@ def _configure_new_stack(config: Any, options: dict[str, Any]) -> None:
         ColumnarMultiAgentEnvRunner if config.is_multi_agent else ColumnarEnvRunner
     )
     config._learner_class = LEARNERS.get(config.learner_class, config.learner_class)
-    on_init = force_list(config.callbacks_on_algorithm_init)
-    if isinstance(config, DQNConfig | SACConfig) and use_columnar_replay not in on_init:
-        config.callbacks_on_algorithm_init = [use_columnar_replay, *on_init]
     # The runners do these connectors' work themselves.
     config.add_default_connectors_to_env_to_module_pipeline = False
     config.add_default_connectors_to_module_to_env_pipeline = False

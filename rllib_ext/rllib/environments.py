@@ -1,13 +1,15 @@
 """Makes a config's environments, and finds each policy's spaces."""
 
 import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from pkgutil import resolve_name
 from typing import Any
 
 import gymnasium as gym
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
+from ray.rllib.env.wrappers.atari_wrappers import is_atari
 from ray.tune.registry import ENV_CREATOR, _global_registry
 
 import rllib_ext.envs as bundled
@@ -17,11 +19,12 @@ from rllib_ext.rollout.multi_agent import MultiAgentGroup
 from rllib_ext.rollout.single_agent import GymGroup
 from rllib_ext.rollout.vector import VectorGroup
 
-from .heuristics import policy_specs
+from .heuristics import is_of_format_1, policy_specs
 
 Spaces = tuple[gym.Space[Any], gym.Space[Any]]
 #: A mapping may be random, so each agent is asked this often which policies it meets.
 _MAPPING_TRIES = 32
+_CONFIG_NAME = re.compile(r"(^|_)(config|conf|cfg|ctx|context)_*$")
 
 
 def env_factory(config: Any) -> Callable[[EnvContext], Any]:
@@ -33,9 +36,33 @@ def env_factory(config: Any) -> Callable[[EnvContext], Any]:
         env = make_env(config.env, context, config.num_envs_per_env_runner, wants_vector)
         if wants_vector and not isinstance(env, gym.vector.VectorEnv):
             raise SettingError("gym_env_vectorize_mode='vector_entry_point' needs a VectorEnv.")
+        if not isinstance(env, gym.Env | gym.vector.VectorEnv) and not _acts_as_env(env):
+            raise SettingError(
+                f"The environment is a {type(env).__name__}. rllib_ext takes Gymnasium's, RLlib's "
+                "MultiAgentEnv, PettingZoo's, gymnax's and Jumanji's."
+            )
+        if not config.enable_env_runner_and_connector_v2:
+            _refuse_raw_atari(env, config)
         return env
 
     return make
+
+
+def _acts_as_env(env: Any) -> bool:
+    spaces = (getattr(env, name, None) for name in ("observation_space", "action_space"))
+    return all(isinstance(space, gym.Space) for space in spaces) and hasattr(env, "step")
+
+
+def _refuse_raw_atari(env: Any, config: Any) -> None:
+    """RLlib's own ModelV2 sampler would shrink and stack the frames, unasked."""
+    is_raw = getattr(getattr(env, "observation_space", None), "shape", None) == (210, 160, 3)
+    asks = config.preprocessor_pref == "deepmind" and config.env_runner_cls is not None
+    if is_raw and asks and is_atari(env) and not is_of_format_1(config):
+        raise SettingError(
+            "rllib_ext cannot honour preprocessor_pref='deepmind', nor Atari's 'dim', 'framestack' "
+            "and 'grayscale'. Wrap the environment in Gymnasium's AtariPreprocessing and "
+            "FrameStackObservation, or set preprocessor_pref=None to learn from raw frames."
+        )
 
 
 def make_env(spec: Any, context: EnvContext, copies: int = 1, wants_vector: bool = False) -> Any:
@@ -49,8 +76,15 @@ def make_env(spec: Any, context: EnvContext, copies: int = 1, wants_vector: bool
             spec = getattr(bundled, bundled.BUNDLED[spec][wants_vector])
         elif _global_registry.contains(ENV_CREATOR, spec):
             spec = _global_registry.get(ENV_CREATOR, spec)
+        elif spec not in gym.registry and (zoo_factory := bundled.pettingzoo_factory(spec)):
+            spec = zoo_factory
         elif (":" in spec or "." in spec) and spec not in gym.registry:
             spec = _imported(spec) or spec
+    if not isinstance(spec, str) and not callable(spec):
+        raise SettingError(
+            f"The environment is an instance of {type(spec).__name__}. Give its class, a function "
+            "that makes one, or a name."
+        )
     if isinstance(spec, str):
         return bundled.adapt(_make_by_id(spec, context, copies, wants_vector), copies)
     is_vector = inspect.isclass(spec) and issubclass(spec, gym.vector.VectorEnv)
@@ -70,6 +104,9 @@ def _imported(spec: str) -> Any:
 
 
 def _make_by_id(name: str, context: EnvContext, copies: int, wants_vector: bool) -> Any:
+    entry_point = str(getattr(gym.registry.get(name), "entry_point", ""))
+    if entry_point.startswith(("gymnasium.envs.phys2d", "gymnasium.envs.tabular")):
+        bundled.keep_jax_on_cpu()
     try:
         if wants_vector:
             return gym.make_vec(name, copies, "vector_entry_point", **context)
@@ -78,6 +115,10 @@ def _make_by_id(name: str, context: EnvContext, copies: int, wants_vector: bool)
     except (gym.error.Error, ModuleNotFoundError) as error:
         hint = suggestion(name, gym.registry) if isinstance(error, gym.error.NameNotFound) else ""
         raise SettingError(f"Cannot make the environment {name!r}: {error} {hint}") from error
+    except TypeError as error:
+        if not context:
+            raise
+        raise SettingError(f"env_config does not fit {name!r}: {error}") from error
 
 
 def _call(factory: Any, context: EnvContext, copies: int, is_vector: bool) -> Any:
@@ -85,21 +126,7 @@ def _call(factory: Any, context: EnvContext, copies: int, is_vector: bool) -> An
     signature = inspect.signature(factory)
     parameters = list(signature.parameters.values())
     first = parameters[0] if parameters else None
-    names_config = first is not None and first.name.lstrip("_") in (
-        "config",
-        "env_config",
-        "cfg",
-        "ctx",
-        "context",
-        "env_context",
-        "",
-    )
-    needs_one = (
-        first is not None
-        and first.default is first.empty
-        and first.name not in (*context, "num_envs")
-    )
-    if first and first.kind != first.VAR_KEYWORD and (names_config or needs_one):
+    if first and _takes_whole_config(first, parameters, context):
         if is_vector:
             context = context.copy_with_overrides({**context, "num_envs": copies})
         return factory(context)
@@ -112,9 +139,27 @@ def _call(factory: Any, context: EnvContext, copies: int, is_vector: bool) -> An
         signature.bind(**keywords)
     except TypeError as error:
         raise SettingError(
-            f"env_config does not fit {factory.__name__}{signature}: {error}"
+            f"env_config does not fit {getattr(factory, '__name__', factory)}{signature}: {error}"
         ) from None
     return factory(**keywords)
+
+
+def _takes_whole_config(
+    first: inspect.Parameter, all_: list[inspect.Parameter], context: EnvContext
+) -> bool:
+    """RLlib passes `env_config` as the first argument, whatever that is called."""
+    if first.kind in (first.VAR_KEYWORD, first.KEYWORD_ONLY) or first.name == "num_envs":
+        return False
+    if not first.name.strip("_") or _CONFIG_NAME.search(first.name):
+        return True
+    named = {own.name for own in all_ if own.kind not in (own.VAR_KEYWORD, own.VAR_POSITIONAL)}
+    if first.name in context or first.kind == first.VAR_POSITIONAL:
+        return first.kind == first.VAR_POSITIONAL and all_[-1] is first
+    if first.default is first.empty:
+        return True
+    could_be_config = first.default is None or isinstance(first.default, Mapping)
+    is_gymnasiums = first.name == "render_mode"
+    return could_be_config and not is_gymnasiums and bool(context) and not named & set(context)
 
 
 def make_group(
@@ -126,7 +171,11 @@ def make_group(
         is_remote and config.restart_failed_env_runners
     )
     restart = make if restarts else None
-    settings = EnvSettings(config.clip_rewards, restart)
+    # Each as RLlib's sampler of that stack has it. RLModule clips later, and reports raw returns.
+    new_stack = config.enable_env_runner_and_connector_v2
+    settings = EnvSettings(
+        None if new_stack else config.clip_rewards, restart, ends_with_last_agent=new_stack
+    )
     copies = config.num_envs_per_env_runner
     if config.is_multi_agent and not is_multi_agent(first):
         raise SettingError("The config has several policies, but the environment has one agent.")
@@ -143,6 +192,21 @@ def make_group(
 
 def is_multi_agent(env: Any) -> bool:
     return isinstance(getattr(env, "unwrapped", env), MultiAgentEnv)
+
+
+def possible_agents(env: Any) -> list[Any]:
+    """All that the environment tells of beforehand. Empty for one of a single agent."""
+    if not is_multi_agent(env):
+        return []
+    env = env.unwrapped
+    agents = env.possible_agents or env.agents or env.observation_spaces
+    agents = agents or sorted(getattr(env, "_agent_ids", ()), key=str)
+    keys = [
+        list(s) for s in (env.observation_space, env.action_space) if isinstance(s, gym.spaces.Dict)
+    ]
+    # RLlib's former format has a `Dict` of each kind of space, by agent.
+    is_by_agent = len(keys) == 2 and set(keys[0]) == set(keys[1])
+    return list(agents or (keys[0] if is_by_agent else ()))
 
 
 def policy_spaces(env: Any, config: Any, policy_for: Callable[[Any], str]) -> dict[str, Spaces]:
@@ -170,8 +234,9 @@ def policy_spaces(env: Any, config: Any, policy_for: Callable[[Any], str]) -> di
 
 def _spaces_by_mapping(env: Any, policy_for: Callable[[Any], str]) -> dict[str | None, Spaces]:
     """By policy, or under None if all agents have the same."""
-    agents = env.possible_agents or env.agents or list(env.observation_spaces or ())
-    each = {a: (env.get_observation_space(a), env.get_action_space(a)) for a in agents}
+    each = {
+        a: (env.get_observation_space(a), env.get_action_space(a)) for a in possible_agents(env)
+    }
     each = each or {None: (env.observation_space, env.action_space)}
     # By their text, as `Repeated` has no equality.
     if len(set(map(repr, each.values()))) == 1:

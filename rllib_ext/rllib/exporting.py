@@ -12,8 +12,9 @@ import torch
 import tree
 from ray.rllib.core.columns import Columns
 
-from rllib_ext.errors import FormatError
+from rllib_ext.errors import DivergenceError, FormatError
 from rllib_ext.inference.exported import EXPORT_VERSION, METADATA_KEY, ExportedPolicy
+from rllib_ext.inference.model import NotFinite
 from rllib_ext.inference.tensors import Batch
 from rllib_ext.models.graph.policy import policy_graph
 from rllib_ext.ragged import RaggedBatch
@@ -41,6 +42,8 @@ def export(source: Any, path: str | os.PathLike[str], *, policy_id: str | None =
         "observations": network.layout.schema(),
         "actions": to_schema(network.actions.root),
         "action_mask_key": network.options.action_mask_key,
+        "mask_order": network.options.mask_order,
+        "scales_open_boxes": network.actions.scales_open_boxes,
         "distribution": graph.distribution,
         "normalize_actions": bool(settings["normalize_actions"]),
         "env": trained.config.env
@@ -69,23 +72,27 @@ def _compare(exported: ExportedPolicy, trained: Trained, policy: Any) -> None:
     for step, longest in enumerate((9, 20, 0)):
         waiting = first_steps(random_batch(exported.layout, count, longest, rng))
         waiting.fresh[:] = step == 0
-        exported.run(
-            Batch(range(count), waiting.observations.as_dict(), None, rng, True),
-            waiting.slots,
-            waiting.fresh,
-        )
+        batch = Batch(range(count), waiting.observations.as_dict(), None, rng, True)
+        try:
+            exported.run(batch, waiting.slots, waiting.fresh)
+        except NotFinite:
+            raise DivergenceError(
+                "The policy's outputs are not finite: its training has diverged."
+            ) from None
         if exported.distribution == "greedy":
             states = actor.states.read(waiting.slots, waiting.fresh)  # type: ignore[attr-defined]
             live = _q_values(actor, waiting.observations, states)
+            if (idle := exported.choices.idle(waiting.observations)) is not None:
+                live[idle] = FORBIDDEN  # The module keeps the first choice's value, as a target.
             actor.decide(waiting)
         else:
             live = actor.decide(waiting).extras[Columns.ACTION_DIST_INPUTS]
         scale = np.abs(live[live > FORBIDDEN]).max(initial=0.01)
-        if not np.allclose(seen["logits"], live, rtol=1e-3, atol=1e-3 * scale):
+        ours, theirs = (np.maximum(logits, FORBIDDEN) for logits in (seen["logits"], live))
+        if not np.allclose(ours, theirs, rtol=1e-3, atol=1e-3 * scale):
             raise FormatError(
                 "The exported graph does not compute what the model does, so nothing was written. "
-                "A subclass that changes the forward pass cannot be exported, nor can weights "
-                "that are not finite."
+                "A subclass that changes the forward pass cannot be exported."
             )
 
 
@@ -96,7 +103,7 @@ def _q_values(actor: Any, observations: RaggedBatch, states: list[np.ndarray]) -
         batch[Columns.STATE_IN] = tree.unflatten_as(
             actor.initial_state, list(map(torch.from_numpy, states))
         )
-    values = actor.module.compute_q_values(batch)["qf_preds"].clamp(min=FORBIDDEN)
+    values = actor.module.compute_q_values(batch)["qf_preds"]
     return np.asarray(values.reshape(len(observations), -1).numpy(force=True))
 
 

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from rllib_ext.errors import SpaceError
+from rllib_ext.errors import DivergenceError, SpaceError
 from rllib_ext.inference.exported import ExportedPolicy
+from rllib_ext.inference.model import NotFinite
 from rllib_ext.inference.tensors import Batch
 from rllib_ext.ragged import ActionLayout
 from rllib_ext.rollout.actors import Decision
@@ -20,8 +21,16 @@ class FrozenActor:
 
     def decide(self, waiting: Waiting) -> Decision:
         inputs = {**waiting.observations.as_dict(), "prev_reward": waiting.rewards}
-        batch = Batch(waiting.lives.tolist(), inputs, None, self.rng, not self.explore)
-        self.policy.run(batch, waiting.slots, waiting.fresh)
+        forbidden = waiting.observations.forbidden
+        masks = None if forbidden is None else ~forbidden[:, self.policy.is_choice]
+        batch = Batch(waiting.lives.tolist(), inputs, masks, self.rng, not self.explore)
+        try:
+            self.policy.run(batch, waiting.slots, waiting.fresh)
+        except NotFinite as error:
+            agent = waiting.lives[error.rows[0]]
+            raise DivergenceError(
+                f"An exported policy's outputs are not finite ({agent})."
+            ) from None
         return Decision(list(batch.actions.values()), {})
 
 

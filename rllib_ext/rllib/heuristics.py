@@ -23,8 +23,7 @@ from ray.rllib.utils.spaces.space_utils import get_original_space
 
 from rllib_ext.errors import SettingError, SpaceError
 from rllib_ext.inference.exported import ExportedPolicy
-from rllib_ext.models.options import STORED, Options, read_options
-from rllib_ext.models.rl_module import OPTIONS_KEY
+from rllib_ext.models.options import OPTIONS_KEY, STORED, Options, format_version, read_options
 from rllib_ext.ragged import ActionLayout, Choices, Layout
 from rllib_ext.rollout.actors import RandomActor
 from rllib_ext.rollout.heuristics import Agent, HeuristicLane, HeuristicPolicy, checked_actions
@@ -54,13 +53,11 @@ def scripted_lane(
     if isinstance(script, bytes):
         return frozen_lane(name, ExportedPolicy.load(script), spaces, seed)
     try:
-        choices = Choices(
-            options.layout(spaces[0]), options.actions(spaces[1]), options.action_mask_key
-        )
+        choices = options.choices(options.layout(spaces[0]), options.actions(spaces[1]))
     except SpaceError:
         if not shares_with_others:
             raise
-        choices = Choices(Layout(spaces[0]), ActionLayout(spaces[1]), options.action_mask_key)
+        choices = options.choices(Layout(spaces[0]), ActionLayout(spaces[1]))
     if isinstance(script, HeuristicPolicy):
         return HeuristicLane(choices, script, name)
     return ModelLane(choices, RandomActor(choices, True, seed), True, False)
@@ -68,11 +65,20 @@ def scripted_lane(
 
 def shared_options(config: Any) -> Options:
     """The entity model's options, from the first policy that has some."""
+    return read_options(_stamped_options(config))
+
+
+def is_of_format_1(config: Any) -> bool:
+    """Whether a run of that format stored it. What was accepted then is not refused now."""
+    return bool(format_version(_stamped_options(config)) == 1)
+
+
+def _stamped_options(config: Any) -> dict[str, Any]:
     spec = config._rl_module_spec
     specs = spec.rl_module_specs.values() if isinstance(spec, MultiRLModuleSpec) else [spec]
     found = [spec._get_model_config().get(OPTIONS_KEY) for spec in specs if spec]
     found.append(config.model["custom_model_config"])
-    return read_options(next((options for options in found if options and STORED in options), {}))
+    return next((options for options in found if options and STORED in options), {})
 
 
 def policy_spec(

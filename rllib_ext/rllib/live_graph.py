@@ -46,7 +46,12 @@ class LiveGraph:
     def run(self, batch: RaggedBatch, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         columns = zip(self.graph.network.layout.names, batch.arrays, strict=True)
         feeds = {**self._weights, **dict(columns), **inputs}
-        return dict(zip(self.outputs, self.session.run(self.outputs, feeds), strict=True))
+        results = dict(zip(self.outputs, self.session.run(self.outputs, feeds), strict=True))
+        if batch.forbidden is not None:
+            results["logits"] = self.graph.network.choices.masked(
+                results["logits"], batch.forbidden
+            )
+        return results
 
 
 def actor_seed(config: Any, worker_index: int, policy_id: str) -> list[int] | None:

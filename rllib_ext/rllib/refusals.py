@@ -1,76 +1,85 @@
-"""Settings that the fast sampler cannot honour."""
+"""Holds a config to the standings of its settings."""
 
+from functools import cache
 from typing import Any
 
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms.appo import APPOConfig
+from ray.rllib.algorithms.dqn import DQNConfig
+from ray.rllib.algorithms.impala import IMPALAConfig
+from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.models import MODEL_DEFAULTS
 
 from rllib_ext.errors import SettingError
+from rllib_ext.models.model_keys import check_modelv2_config
+from rllib_ext.standings import CONFIG, NEW, OLD, raise_all, unknown_keys
 
-_WRAP = "Wrap the environment instead."
-_OFFLINE = "Offline data cannot hold packed observations."
-_IN_PROCESS = "Add env runners, or give a gymnasium VectorEnv as the environment."
+from .heuristics import is_of_format_1
+from .replay_settings import replay_settings
 
-_BOTH_STACKS = {
-    "observation_filter": "The model scales numbers by their bounds, and leaves categories whole.",
-    "observation_fn": _WRAP,
-    "_env_to_module_connector": _WRAP,
-    "_module_to_env_connector": _WRAP,
-    "input_": _OFFLINE,
-    "output": _OFFLINE,
-    "off_policy_estimation_methods": _OFFLINE,
-    "remote_worker_envs": _IN_PROCESS,
-    "remote_env_batch_wait_ms": _IN_PROCESS,
-    "render_env": "Use `rllib-ext evaluate --video`.",
-    "sample_collector": "The fast sampler takes its place.",
-    "sampler_perf_stats_ema_coef": "Timings are plain means.",
-    "_use_msgpack_checkpoints": "msgpack cannot store nested spaces.",
+#: APPO's config is also IMPALA's, so it comes first.
+ALGORITHMS = {
+    "PPO": PPOConfig,
+    "APPO": APPOConfig,
+    "IMPALA": IMPALAConfig,
+    "DQN": DQNConfig,
+    "SAC": SACConfig,
 }
-_OLD_STACK = {
-    "_learner_connector": "It is for the new API stack.",
-    "_model_config": "On the old API stack, use `model`.",
-    "_rl_module_spec": "On the old API stack, use `model`.",
-    **{
-        name: "On the old API stack, pass a callbacks class."
-        for name in vars(AlgorithmConfig())
-        if name.startswith("callbacks_on_")
-        and ("episode" in name or "sample" in name or "environment" in name)
-    },
-}
-_NEW_STACK = {
-    "compress_observations": "Packed observations are already small.",
-    "fake_sampler": "It is for the old API stack.",
-    "episodes_to_numpy": "Episodes are made from columns.",
-}
-_DEFAULTS = AlgorithmConfig()
+
+
+def algorithm_name(config: Any) -> str | None:
+    return next((name for name, kind in ALGORITHMS.items() if isinstance(config, kind)), None)
+
+
+@cache
+def defaults_of(algorithm: str, new_stack: bool) -> dict[str, Any]:
+    return dict(vars(ALGORITHMS[algorithm]().api_stack(new_stack, new_stack)))
 
 
 def refuse_unsupported(config: Any) -> None:
-    new_stack = config.enable_env_runner_and_connector_v2
-    for name, advice in (_BOTH_STACKS | (_NEW_STACK if new_stack else _OLD_STACK)).items():
-        if getattr(config, name) != getattr(_DEFAULTS, name):
-            raise SettingError(f"rllib_ext cannot honour the setting {name.strip('_')!r}. {advice}")
-    if (
-        str(getattr(config.gym_env_vectorize_mode, "value", config.gym_env_vectorize_mode)).lower()
-        == "async"
-    ):
-        raise SettingError(f"rllib_ext cannot honour gym_env_vectorize_mode='async'. {_IN_PROCESS}")
-    if not new_stack and config.model.get("use_attention"):
-        raise SettingError(
-            "rllib_ext cannot honour 'use_attention', which is over time. Try use_lstm."
+    """Every fault is named at once."""
+    algorithm, new_stack = algorithm_name(config), config.enable_env_runner_and_connector_v2
+    if algorithm is None or is_of_format_1(config):
+        return
+    defaults, stack = defaults_of(algorithm, new_stack), NEW if new_stack else OLD
+    problems = CONFIG.problems(vars(config), defaults, stack, algorithm)
+    for overrides in config.algorithm_config_overrides_per_module.values():
+        problems += CONFIG.problems(overrides, defaults, stack, algorithm)
+    mode = getattr(config.gym_env_vectorize_mode, "value", config.gym_env_vectorize_mode)
+    if str(mode).lower() == "async":
+        problems.append(
+            "rllib_ext cannot honour gym_env_vectorize_mode='async'. Add env runners, or give a "
+            "gymnasium VectorEnv as the environment."
         )
-    for name in ("noisy", "store_buffer_in_checkpoints"):
-        if getattr(config, name, False):
-            raise SettingError(f"The new API stack ignores the setting {name!r}. Leave it unset.")
     if new_stack:
-        _refuse_old_model_settings(config)
+        problems += [
+            f"The new API stack ignores {name!r} in 'model'. Put it in 'model_config', as in "
+            "config.rl_module(model_config={...}), or switch to the old API stack."
+            for name, value in config.model.items()
+            if value != defaults["model"].get(name, ()) and not name.startswith("_")
+        ]
+    else:
+        problems += unknown_keys(config.model, MODEL_DEFAULTS, "model")
+    raise_all(problems)
+    if not new_stack:
+        check_modelv2_config(config.model, on_fast_sampler=config.framework_str != "tf")
 
 
-def _refuse_old_model_settings(config: Any) -> None:
-    defaults = MODEL_DEFAULTS | type(config)().model
-    for name, value in config.model.items():
-        if name not in defaults or (value != defaults[name] and not name.startswith("_")):
+def settle(config: Any) -> None:
+    """Put the settings that RLlib would pass over where it reads them."""
+    algorithm, new_stack = algorithm_name(config), config.enable_env_runner_and_connector_v2
+    if algorithm is None or not new_stack or is_of_format_1(config):
+        return
+    defaults = defaults_of(algorithm, new_stack)
+    if config.train_batch_size not in (None, defaults["train_batch_size"]):
+        if config._train_batch_size_per_learner == defaults["_train_batch_size_per_learner"]:
+            config._train_batch_size_per_learner = None
+        elif (
+            config._train_batch_size_per_learner
+            and config.total_train_batch_size != config.train_batch_size
+        ):
             raise SettingError(
-                f"The new API stack ignores {name!r} in 'model'. Put it in 'model_config', as in "
-                "config.rl_module(model_config={...}), or switch to the old API stack."
+                "'train_batch_size' and 'train_batch_size_per_learner' disagree. Set only one."
             )
+    if "replay_buffer_config" in defaults:
+        config.replay_buffer_config = replay_settings(config, defaults["replay_buffer_config"])

@@ -14,6 +14,8 @@ def restore_keeping_settings(algo: Any, checkpoint: str) -> None:
     algo.load_checkpoint(checkpoint)
     for key, config in configs.items():
         policy = algo.get_policy(key)
+        # The weights keep the meaning that they were stored with.
+        config["model"]["custom_model_config"] = policy.config["model"]["custom_model_config"]
         policy.config = config
         for optimizer in (
             policy._optimizers if getattr(policy, "framework", None) == "torch" else ()

@@ -1,12 +1,13 @@
 """Self-play against a pool of frozen snapshots and heuristics."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from fnmatch import fnmatchcase
 from typing import Any
 from zlib import crc32
 
 from rllib_ext.errors import SettingError, suggestion
+from rllib_ext.rollout.records import Score
 
 MAIN = "main"
 _FIRST_ELO, _ELO_STEP = 1000.0, 4.0
@@ -69,14 +70,13 @@ class League:
             policies_to_train=[MAIN],
         )
 
-    def after_iteration(self, algo: Any) -> dict[str, dict[str, float]]:
-        """Rate the games since the last call, and take a snapshot if one is due."""
-        for matches in algo.env_runner_group.foreach_env_runner(
-            _take_matches, timeout_seconds=algo.config.sample_timeout_s
-        ):
-            for returns in matches:
-                for opponent in returns.keys() - {MAIN} if MAIN in returns else ():
-                    self._rate(opponent, returns[MAIN] - returns[opponent])
+    def after_iteration(
+        self, algo: Any, games: Iterable[Mapping[str, Score]]
+    ) -> dict[str, dict[str, float]]:
+        """Rate the `games` since the last call, and take a snapshot if one is due."""
+        for scores in games:
+            for opponent in scores.keys() - {MAIN} if MAIN in scores else ():
+                self._rate(opponent, scores[MAIN].mean - scores[opponent].mean)
         if algo.iteration % self.every == 0:
             oldest = self.snapshot_ids[(algo.iteration // self.every - 1) % self.snapshots]
             _copy_weights(algo, oldest)
@@ -99,13 +99,6 @@ def _newcomer(elo: float) -> dict[str, float]:
     return {"elo": elo, "games": 0, "main_win_rate": 0.0, "main_loss_rate": 0.0}
 
 
-def _take_matches(runner: Any) -> list[dict[str, float]]:
-    matches = list(runner.collector.matches) if runner.collector else []
-    if matches:
-        runner.collector.matches.clear()
-    return matches
-
-
 def _copy_weights(algo: Any, target: str) -> None:
     if algo.config.enable_env_runner_and_connector_v2:
         weights = algo.learner_group.get_weights([MAIN])[MAIN]
@@ -120,4 +113,4 @@ def _copy_weights(algo: Any, target: str) -> None:
             runner.module[target].set_state(weights)
 
     for group in filter(None, (algo.env_runner_group, algo.eval_env_runner_group)):
-        group.foreach_env_runner(load, timeout_seconds=algo.config.sample_timeout_s)
+        group.foreach_env_runner(load)

@@ -1,6 +1,5 @@
 """Trained policies, from a live algorithm or a checkpoint. Reading one starts no Ray."""
 
-import os
 import pickle
 import sys
 from collections.abc import Sequence
@@ -17,14 +16,16 @@ from ray.rllib.utils.spaces.space_utils import get_original_space
 from ray.rllib.utils.tf_utils import get_tf_eager_cls_if_necessary
 from ray.rllib.utils.typing import AgentConnectorDataType
 
-from rllib_ext.errors import FormatError, InputError, SettingError, suggestion
+from rllib_ext.errors import DivergenceError, FormatError, InputError, SettingError, suggestion
+from rllib_ext.models.encoder.meaning import require_meaning
 from rllib_ext.models.modelv2 import network_of
 from rllib_ext.models.options import STORED, stored_layouts, with_spaces
 from rllib_ext.ragged import ActionLayout, Choices, Layout, RaggedBatch
 from rllib_ext.rollout.lanes import ModelLane
 from rllib_ext.rollout.records import Waiting
 
-from .checkpoints import find_checkpoint
+from .checkpoints import find_checkpoint, path_of
+from .divergence import are_finite
 from .heuristics import scripts
 from .new_stack import actor as new_stack
 from .old_stack import actor as old_stack
@@ -36,8 +37,8 @@ class Trained:
 
     def __init__(self, source: Any) -> None:
         self.algo, self.manifest = None, dict[str, Any]()
-        if isinstance(source, str | os.PathLike):
-            self.folder, self.manifest = find_checkpoint(source)
+        if (path := path_of(source)) is not None:
+            self.folder, self.manifest = find_checkpoint(path)
             sys.path += [
                 path for path in self.manifest.get("source_folders", ()) if path not in sys.path
             ]
@@ -47,7 +48,7 @@ class Trained:
             self.algo, self.config = source, source.config
         else:
             raise SettingError(
-                f"Expected an Algorithm or a checkpoint's path, not a {type(source).__name__}."
+                f"Expected an Algorithm, a Checkpoint or a path, not a {type(source).__name__}."
             )
         self.is_new_stack = self.config.enable_env_runner_and_connector_v2
 
@@ -83,6 +84,14 @@ class Trained:
 
     def policy(self, policy_id: str, spaces: tuple[Any, Any] | None = None) -> Any:
         """A checkpoint's weights may be put to work on other `spaces`, such as longer lists."""
+        policy = self._policy(policy_id, spaces)
+        if not are_finite(policy.get_state() if self.is_new_stack else policy.get_weights()):
+            raise DivergenceError(
+                f"The weights of {policy_id} are not finite: its training has diverged."
+            )
+        return policy
+
+    def _policy(self, policy_id: str, spaces: tuple[Any, Any] | None) -> Any:
         if self.algo and self.is_new_stack:
             module = self.algo.get_module(policy_id)
             # APPO and IMPALA hand their runners new weights only now and then.
@@ -108,7 +117,7 @@ class Trained:
         stored = config["model"]["custom_model_config"]
         if spaces and stored.get(STORED, {}).get("rows"):
             options = config["model"]["custom_model_config"] = with_spaces(stored, *spaces)
-            network_of(options).require_fingerprints(network_of(stored).fingerprints)
+            require_meaning(network_of(stored).meaning, network_of(options).meaning)
             spec.action_space = stored_layouts(options)[1].policy_space()
         policy_class = get_tf_eager_cls_if_necessary(spec.policy_class, config)
         policy = create_policy_for_framework(
@@ -177,9 +186,17 @@ def first_steps(batch: RaggedBatch) -> Waiting:
 
 
 def compute_actions(
-    source: Any, observations: Sequence[Any], *, policy_id: str | None = None, explore: bool = False
+    source: Any,
+    observations: Sequence[Any],
+    *,
+    policy_id: str | None = None,
+    explore: bool = False,
+    infos: Sequence[Any] | None = None,
 ) -> list[Any]:
-    """An action for each raw observation, from a live algorithm or a checkpoint's path."""
+    """An action for each raw observation, from a live algorithm or a checkpoint.
+
+    Give `infos`, one for each observation, if the environment puts its action masks there.
+    """
     trained = Trained(source)
     lane = trained.lane(trained.policy(trained.policy_id(policy_id)), explore, compiled=False)
     if lane.actor.states.initial:  # type: ignore[attr-defined]
@@ -189,6 +206,11 @@ def compute_actions(
     batch = lane.layout.pack(observations)
     if not len(batch):
         return []
-    lane.choices.check(batch, "observation {} of the batch".format)
+    name = "observation {} of the batch".format
+    if infos is not None:
+        if len(infos) != len(batch):
+            raise SettingError(f"There are {len(infos)} infos for {len(batch)} observations.")
+        batch = lane.choices.with_info_masks(batch, infos, name)
+    lane.choices.check(batch, name)
     actions = lane.actor.decide(first_steps(batch)).actions
     return lane.actions.split(lane.actions.to_env(actions, lane.normalize_actions, clip=True))

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from rllib_ext.ragged import Choices
+from rllib_ext.ragged.actions import ActionPart
 from rllib_ext.ragged.leaves import Numbers
 
 from .records import Waiting
@@ -33,8 +34,7 @@ class RandomActor:
         for limits in self.choices.limits:
             leaf, counts = limits.part.leaf, limits.part.counts
             if counts is None:
-                assert isinstance(leaf, Numbers)
-                actions.append(self._floats(leaf, count))
+                actions.append(self._floats(limits.part, count))
                 continue
             allowed = self.choices.allowed(waiting.observations, limits)
             scores = self.rng.random(allowed.shape) + allowed
@@ -44,12 +44,11 @@ class RandomActor:
             actions.append(np.stack(branches, axis=1) if leaf.shape else branches[0])
         return Decision(actions, {})
 
-    def _floats(self, leaf: Numbers, count: int) -> np.ndarray:
-        shape = (count, leaf.size)
-        if self.normalized and leaf.bounded.all():
-            return self.rng.uniform(-1, 1, shape).astype(np.float32)
-        low, high, bounded = leaf.low.ravel(), leaf.high.ravel(), leaf.bounded.ravel()
-        even = self.rng.uniform(np.where(bounded, low, 0), np.where(bounded, high, 0), shape)
-        return np.where(bounded, even, self.rng.normal(size=shape).clip(low, high)).astype(
-            np.float32
-        )
+    def _floats(self, part: ActionPart, count: int) -> np.ndarray:
+        leaf = part.leaf
+        assert isinstance(leaf, Numbers)
+        shape = (count, *leaf.shape)
+        values = np.where(leaf.bounded, self.rng.uniform(-1, 1, shape), self.rng.normal(size=shape))
+        if not (self.normalized and self.choices.actions.scales(part)):
+            values = part.to_env(values, scale=True, clip=True)
+        return values.reshape(count, -1).astype(np.float32)

@@ -8,11 +8,18 @@ from itertools import count
 
 import numpy as np
 
+from rllib_ext.errors import NoProgressError
+
 from .groups import EnvGroup, Observer
 from .lanes import Lane, ModelLane
 from .ledger import FAILED, RUNNING, completed, joined_tallies
-from .log import Fragment, Log
-from .records import Arrivals, Episode, PolicyID
+from .log import Fragment
+from .records import Arrivals, Episode, Life, PolicyID, Score
+
+#: How long an episode may grow while its end is waited for.
+MAX_EPISODE_STEPS = 1_000_000
+#: In multiples of a rollout, so that one ends even if every episode fails.
+_MOST_MADE_UP = 10
 
 
 @dataclass
@@ -23,6 +30,8 @@ class Rollout:
     episodes: np.ndarray
     #: By id. Empty for environments of one agent that no observer watches.
     records: dict[int, Episode]
+    #: By the same ids, and then by rank, the lives that may have steps in it.
+    lives: dict[int, dict[int, Life]]
 
     @property
     def ended(self) -> np.ndarray:
@@ -49,67 +58,90 @@ class Collector:
         #: Used up by the next reset.
         self.seed = seed
         self.needs_reset = True
+        #: Until the environments' first reset is over.
+        self.is_starting = True
         self.env_steps = self.agent_steps = 0
         #: Called before each round.
         self.heartbeat: Callable[[], None] | None = None
-        #: For the latest episodes of several policies, what an agent of each earned on average.
-        self.matches: deque[dict[PolicyID, float]] = deque(maxlen=10_000)
+        self.max_episode_steps = MAX_EPISODE_STEPS
+        #: Of the latest episodes of many agents.
+        self.scores: deque[dict[PolicyID, Score]] = deque(maxlen=10_000)
+        #: The id of the next episode that `collect_episodes` is to give.
+        self._awaited = 0
         #: Seconds under "policies" and "environments", which includes packing; and the "rounds" of
         #: both.
         self.totals: dict[str, float] = defaultdict(float)
 
-    def keep_steps(
-        self, lane: ModelLane, keep: bool, lookback: int = 0, in_rows: bool = False
-    ) -> None:
-        """Whether rollouts hold a policy's steps. A change starts new episodes."""
-        if keep != (lane.log is not None):
-            lane.log = Log(lane.layout, lookback, in_rows) if keep else None
-            self.needs_reset = True
-
     def collect_steps(self, steps: int, by_agent: bool = False) -> Rollout:
         """At least `steps` more, cutting episodes where they are."""
         self._start()
-        goal = self._count(by_agent) + steps
-        while self._count(by_agent) < goal:
+        goal, errors, dropped = self._count(by_agent) + steps, self.envs.errors.count, 0
+        while self._count(by_agent) < goal + dropped:
             self._advance()
+            if errors != (errors := self.envs.errors.count):  # Make up for what failures drop.
+                ended = joined_tallies(self.ledger.ended)
+                failed = ended[ended["outcome"] == FAILED]
+                dropped = min(
+                    int((failed["length"] - failed["handed_over"]).sum()), _MOST_MADE_UP * steps
+                )
         episodes = joined_tallies([self.ledger.take_ended(), self.ledger.take_running()])
         return self._hand_over(episodes, whole_only=False)
 
-    def collect_whole(self, steps: int, by_agent: bool = False) -> Rollout:
-        """Whole episodes of at least `steps` in all. The others wait for the next call."""
+    def collect_whole(self, wanted: int, unit: str = "env_steps") -> Rollout:
+        """Whole episodes, as they end. The others go on in the next call.
+
+        They hold at least `wanted` of the `unit`: "env_steps", "agent_steps" or "episodes".
+        """
         self._start()
         endings, taken = self._endings(), 0
-        while steps > 0:
+        while wanted > 0:
             tally, taken = next(endings), taken + 1
-            if tally["outcome"] != FAILED:
-                steps -= self.ledger.agent_steps(tally) if by_agent else tally["length"]
+            if tally["outcome"] == FAILED:
+                continue
+            if unit == "agent_steps":
+                wanted -= self.ledger.agent_steps(tally)
+            else:
+                wanted -= 1 if unit == "episodes" else tally["length"]
         return self._hand_over(self.ledger.take_ended(taken), whole_only=True)
 
-    def collect_episodes(self, wanted: int) -> Rollout:
-        """The first `wanted` episodes to begin after a reset.
+    def collect_episodes(self, wanted: int, go_on: bool = False) -> Rollout:
+        """The first `wanted` episodes to begin. The first to end would favour short ones.
 
-        The first to end would favour short ones.
+        They are counted from a reset, or with `go_on`, from the last that this gave.
         """
-        self.needs_reset, awaited = True, self.ledger.next_id
+        self.needs_reset |= not go_on
         self._start()
         endings, outcomes = self._endings(), dict[int, int]()
         while wanted > 0:
-            while awaited not in outcomes:
+            while self._awaited not in outcomes:
                 tally = next(endings)
                 outcomes[int(tally["id"])] = int(tally["outcome"])
-            wanted -= outcomes.pop(awaited) != FAILED
-            awaited += 1
-        self.needs_reset = True
+            wanted -= outcomes.pop(self._awaited) != FAILED
+            self._awaited += 1
+        self.needs_reset = not go_on
         ended = self.ledger.take_ended()
         ended = ended[ended["id"].argsort()]
-        return self._hand_over(ended[ended["id"] < awaited], whole_only=True)
+        is_due = ended["id"] < self._awaited
+        self.ledger.ended.append(ended[~is_due])
+        return self._hand_over(ended[is_due], whole_only=True)
 
     def _endings(self) -> Iterator[np.void]:
         """Episodes in the order in which they end. Makes as many steps as that takes."""
+        rounds = count(1)
         for index in count():
             while len(self.ledger.ended) <= index:
                 self._advance()
+                if next(rounds) % 64 == 0 and self.longest_running > self.max_episode_steps:
+                    self.needs_reset = True
+                    raise NoProgressError(
+                        f"An episode has not ended within {self.max_episode_steps:,} steps, and "
+                        "only whole ones count here. Give the environment a time limit."
+                    )
             yield from self.ledger.ended[index]
+
+    @property
+    def longest_running(self) -> int:
+        return int(self.ledger.current["length"].max())
 
     def _count(self, by_agent: bool) -> int:
         return self.agent_steps if by_agent else self.env_steps
@@ -117,10 +149,11 @@ class Collector:
     def _start(self) -> None:
         if self.needs_reset:
             self.ledger.clear()
+            self._awaited = self.ledger.next_id
             for lane in self.lanes.values():
                 lane.clear()
             self._deliver(self.envs.reset(self.seed))
-            self.seed, self.needs_reset = None, False
+            self.seed, self.needs_reset, self.is_starting = None, False, False
 
     def _advance(self) -> None:
         # After an error, nothing half-written may reach a later rollout.
@@ -145,18 +178,32 @@ class Collector:
     def _deliver(self, all_arrivals: list[Arrivals]) -> None:
         for arrivals in all_arrivals:
             self.lanes[arrivals.policy_id].receive(arrivals)
+        if any(lane.has_idle for lane in self.lanes.values()):
+            self._require_choices()
+
+    def _require_choices(self) -> None:
+        """In each environment, some agent that is asked must have a choice."""
+        waiting = [(lane, *pair) for lane in self.lanes.values() for pair in lane.waiting()]
+        can_move = {life.env_index for _, life, is_idle in waiting if not is_idle}
+        for lane, life, _ in waiting:
+            if life.env_index not in can_move:
+                raise lane.choices.no_choice(str(life))
 
     def _hand_over(self, episodes: np.ndarray, whole_only: bool) -> Rollout:
         records, has_failed = self.ledger.take_records(episodes), episodes["outcome"] == FAILED
-        only = None
-        if whole_only:
-            only = episodes["id"][~has_failed]
-            episodes["handed_over"][has_failed] = episodes["length"][has_failed]
-        if len(self.lanes) > 1 and records:
-            self.matches += [records[i].mean_returns() for i in completed(episodes)["id"].tolist()]
+        only = episodes["id"][~has_failed] if whole_only else None
+        episodes["handed_over"][has_failed] = episodes["length"][has_failed]
+        lives = {id_: episode.lives for id_, episode in records.items()}
+        if records:
+            for id_ in episodes["id"][has_failed].tolist():
+                lives[id_] = {}
+            for id_ in episodes["id"][episodes["outcome"] == RUNNING].tolist():
+                records[id_].lives = {r: life for r, life in lives[id_].items() if not life.over}
+            ended = [records[id_] for id_ in completed(episodes)["id"].tolist()]
+            self.scores += [episode.scores() for episode in ended if None not in episode.agents]
         fragments = {}
         for policy_id, lane in self.lanes.items():
             log = lane.log if isinstance(lane, ModelLane) else None
             if log and (fragment := log.cut(episodes["id"][has_failed], only)):
                 fragments[policy_id] = fragment
-        return Rollout(fragments, episodes, records)
+        return Rollout(fragments, episodes, records, lives)

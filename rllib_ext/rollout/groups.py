@@ -1,5 +1,6 @@
 """What all groups of environments have in common."""
 
+import copy
 import logging
 import traceback
 from abc import ABC, abstractmethod
@@ -60,6 +61,22 @@ class EnvSettings:
     clip_rewards: bool | float | None = None
     #: Makes a new environment for an index. Without it, an environment's error is raised.
     restart: Callable[[int], Any] | None = None
+    #: Called with a new environment's index, and a group of it alone.
+    on_replaced: Callable[[int, Any], None] | None = None
+    #: Whether an episode ends once all its agents are done, though "__all__" does not say so.
+    ends_with_last_agent: bool = False
+
+
+@dataclass
+class Errors:
+    """Exceptions that were survived."""
+
+    count: int = 0
+    first_traceback: str = ""
+
+    def note(self, error: BaseException) -> None:
+        self.count += 1
+        self.first_traceback = self.first_traceback or "".join(traceback.format_exception(error))
 
 
 class EnvGroup(ABC):
@@ -72,11 +89,29 @@ class EnvGroup(ABC):
         self.envs, self.settings = envs, settings
         self.num_envs = num_envs or len(envs)
         self.ledger = Ledger(self.num_envs)
+        self.errors = Errors()
+        #: How often an environment has been called, by which a watchdog sees that none hangs.
+        self.calls = 0
         self._failures: dict[int, int] = {}
 
     @property
     def unwrapped(self) -> "EnvGroup":
         return self
+
+    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """As Gymnasium's `SyncVectorEnv.call`, and likewise `get_attr` and `set_attr`."""
+        found = (_wrapper_attr(env, name) for env in self.envs)
+        return tuple(value(*args, **kwargs) if callable(value) else value for value in found)
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        return self.call(name)
+
+    def set_attr(self, name: str, values: Any) -> None:
+        values = values if isinstance(values, list | tuple) else [values] * self.num_envs
+        if len(values) != self.num_envs:
+            raise InputError(f"set_attr got {len(values)} values for {self.num_envs} environments.")
+        for env, value in zip(self.envs, values, strict=True):
+            getattr(env, "set_wrapper_attr", env.__setattr__)(name, value)
 
     def attach(self, lanes: Mapping[PolicyID, Lane], observer: Observer) -> None:
         self.lanes, self.observer = lanes, observer
@@ -113,6 +148,7 @@ class EnvGroup(ABC):
 
     def _reset_one(self, index: int, seed: int | None) -> tuple[Any, Any]:
         while True:
+            self.calls += 1
             try:
                 result = self.envs[index].reset(seed=seed, options=None)
                 break
@@ -125,6 +161,7 @@ class EnvGroup(ABC):
     def _replace(self, index: int, error: Exception) -> None:
         if self.settings.restart is None or isinstance(error, InputError):
             raise error
+        self.errors.note(error)
         made_headway = self.ledger.current["length"][index] >= _HEADWAY
         self._failures[index] = 1 if made_headway else self._failures.get(index, 0) + 1
         if self._failures[index] > MAX_RESTARTS:
@@ -135,31 +172,43 @@ class EnvGroup(ABC):
         logger.warning("Environment %d failed, and is replaced: %r", index, error)
         with suppress(Exception):
             self.envs[index].close()
+        self.calls += 1
         self.envs[index] = self.settings.restart(index)
+        if self.settings.on_replaced:
+            # Alone, since what was done to the others once must not be done twice.
+            alone = copy.copy(self)
+            alone.envs, alone.num_envs = [self.envs[index]], self.num_envs // len(self.envs)
+            self.settings.on_replaced(index, alone)
+            self.envs[index] = alone.envs[0]
 
     def _rewards(self, values: Any, lives: Sequence[Life] | np.ndarray) -> np.ndarray:
         """One finite, clipped float for each life."""
         with suppress(TypeError, ValueError):
             rewards = np.array(values, np.float64).reshape(len(lives))
             if np.isfinite(rewards).all():
-                return np.asarray(self._clipped(rewards))
+                return np.asarray(clipped(rewards, self.settings.clip_rewards))
         rewards = np.zeros(len(lives))
         for index, (value, life) in enumerate(zip(values, lives, strict=True)):
             rewards[index] = self._reward(value, life)
-        return rewards
+        return np.asarray(clipped(rewards, self.settings.clip_rewards))
 
-    def _reward(self, value: Any, life: Life) -> float:
+    def _reward(self, value: Any, life: Life | str) -> float:
         with suppress(TypeError, ValueError):
             reward = float(value.item() if hasattr(value, "item") else value)
             if reward - reward == 0:  # Neither infinite nor NaN.
-                return float(self._clipped(reward)) if self.settings.clip_rewards else reward
+                return reward
         raise InputError(f"The reward must be a finite number, not {brief(value)} ({life}).")
 
-    def _clipped(self, rewards: Any) -> Any:
-        limit = self.settings.clip_rewards
-        if not limit:
-            return rewards
-        return np.sign(rewards) if limit is True else np.clip(rewards, -abs(limit), abs(limit))
+
+def clipped(rewards: Any, limit: bool | float | None) -> Any:
+    """As RLlib's setting `clip_rewards` says."""
+    if not limit:
+        return rewards
+    return np.sign(rewards) if limit is True else np.clip(rewards, -abs(limit), abs(limit))
+
+
+def _wrapper_attr(env: Any, name: str) -> Any:
+    return env.get_wrapper_attr(name) if hasattr(env, "get_wrapper_attr") else getattr(env, name)
 
 
 def require_step_result(result: Any) -> None:

@@ -1,11 +1,10 @@
 """Hand-written policies."""
 
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from importlib import import_module
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -55,7 +54,7 @@ class HeuristicPolicy(Decider):
         return adapter.policy_spec(self, observation_space, action_space)
 
     def _request(self, agent_id: Hashable, observation: Any, action_mask: Any) -> Any:
-        return deepcopy(observation), None if action_mask is None else np.array(action_mask).ravel()
+        return deepcopy(observation), deepcopy(action_mask)
 
     def _decide(self, requests: dict[Hashable, Any]) -> list[InputError]:
         faults: list[InputError] = []
@@ -70,11 +69,12 @@ class HeuristicPolicy(Decider):
                 continue
             for agent, action in zip(agents, actions, strict=True):
                 mask = requests[agent.agent_id][1]
-                if mask is None or (isinstance(action, Integral) and action in mask.nonzero()[0]):
+                if _allows(mask, action):
                     self._actions[agent.agent_id] = action
                 else:
-                    reason = f"{brief(action)} for {agent}, which is no index that its mask allows"
-                    faults.append(ActionError(f"The heuristic {self.name!r} gave {reason}."))
+                    reason = f"{brief(action)} for {agent}, which its mask does not allow"
+                    hint = " A mask for several choices is nested as they are." * is_list(action)
+                    faults.append(ActionError(f"The heuristic {self.name!r} gave {reason}.{hint}"))
         return faults
 
     def _forget(self, agent_id: Hashable) -> None:
@@ -114,6 +114,30 @@ class HeuristicPolicy(Decider):
         return list(actions)
 
 
+def _allows(mask: Any, action: Any) -> bool:
+    """With no action space to go by, a mask is read by the action's own nesting."""
+    if mask is None:
+        return True
+    if isinstance(mask, Mapping):
+        return isinstance(action, Mapping) and all(
+            key in action and _allows(own, action[key]) for key, own in mask.items()
+        )
+    if not is_list(mask) or isinstance(action, Mapping):
+        return False
+    if not is_list(action):
+        choices = np.ravel(mask)
+        is_index = np.asarray(action).dtype.kind in "iu"
+        return is_index and action in (np.flatnonzero(choices > 0) if choices.any() else [0])
+    if len(mask) != len(action):
+        return len(action) == 1 and _allows(mask, action[0])
+    return all(
+        _allows(own, part)
+        if own is None or is_list(own) or isinstance(own, Mapping)
+        else own in (part, 2)  # A flag of a MultiBinary.
+        for own, part in zip(mask, action, strict=True)
+    )
+
+
 def checked_actions(
     choices: Choices, batch: RaggedBatch, actions: Sequence[Any], agents: Sequence[Any], name: str
 ) -> list[Any]:
@@ -141,7 +165,17 @@ class HeuristicLane(Lane):
         lives = waiting.lives.tolist()
         for life in waiting.lives[waiting.fresh]:
             life.state = None
-        actions = self.heuristic.choose(raw, lives, self.name)
+        if (idle := self.choices.idle(waiting.observations)) is None:
+            actions = self.heuristic.choose(raw, lives, self.name)
+        else:  # Those with nothing to choose are not asked.
+            firsts = self.actions.to_env(self.choices.first_choices(len(lives)), False, False)
+            actions, asked = self.actions.split(firsts), np.flatnonzero(~idle).tolist()
+            if asked:
+                chosen = self.heuristic.choose(
+                    [raw[i] for i in asked], [lives[i] for i in asked], self.name
+                )
+                for index, action in zip(asked, chosen, strict=True):
+                    actions[index] = action
         arrays = checked_actions(self.choices, waiting.observations, actions, lives, self.name)
         if record:
             for life, action in zip(lives, actions, strict=True):

@@ -1,8 +1,8 @@
 """A policy's place in the collector."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, repeat
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from rllib_ext.ragged import ActionLayout, Choices, Layout, RaggedBatch
 
 from .actors import Actor
 from .log import Log
-from .records import Arrivals, Orders, Waiting, objects
+from .records import Arrivals, Life, Orders, Waiting, objects
 
 
 @dataclass
@@ -28,6 +28,18 @@ class Lane:
     def actions(self) -> ActionLayout:
         return self.choices.actions
 
+    @property
+    def has_idle(self) -> bool:
+        """Whether some waiting agent has nothing to choose."""
+        return any(waiting.idle is not None for waiting in self._arrived)
+
+    def waiting(self) -> Iterator[tuple[Life, bool]]:
+        """Each agent that wants a decision, and whether it has nothing to choose."""
+        for own in self._arrived:
+            yield from zip(
+                own.lives, repeat(False) if own.idle is None else own.idle.tolist(), strict=False
+            )
+
     def clear(self) -> None:
         self._arrived = []
 
@@ -35,12 +47,16 @@ class Lane:
         if arrivals.observations is None:
             return
         a = arrivals
+        if a.infos is not None:
+            arrivals.observations = self.choices.with_info_masks(
+                arrivals.observations, a.infos.tolist(), lambda index: str(a.lives[index])
+            )
         waiting = Waiting(a.lives, a.slots, arrivals.observations, a.raw, a.steps == 0, a.rewards)
         done = a.terminated | a.truncated
         if np.count_nonzero(done):
             waiting = _take(waiting, (~done).nonzero()[0])
         if len(waiting.slots):
-            self.choices.check(waiting.observations, lambda index: str(waiting.lives[index]))
+            waiting.idle = self.choices.idle(waiting.observations)
             self._arrived.append(waiting)
 
     def decide(self, record: bool) -> Orders | None:

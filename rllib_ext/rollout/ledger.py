@@ -50,7 +50,7 @@ class Ledger:
 
     def agent_steps(self, tally: np.void) -> int:
         if record := self.records.get(int(tally["id"])):
-            return sum(life.steps for life in record.lives)
+            return sum(totals.steps for totals in record.agents.values())
         return int(tally["length"])
 
     def take_ended(self, count: int | None = None) -> np.ndarray:

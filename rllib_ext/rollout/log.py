@@ -94,7 +94,10 @@ class Log:
         self._decisions.append((self._newest[slots], columns))
 
     def cut(self, failed: np.ndarray, only: np.ndarray | None = None) -> Fragment | None:
-        """Hand over the new steps, and keep what is needed. Both arguments are episodes' ids."""
+        """Hand over the new steps, and keep what is needed.
+
+        Both arguments are episodes' ids. The steps of those that `failed` are dropped.
+        """
         if not self._decisions:
             return None
         table, order = self._sorted_entries()
@@ -106,13 +109,12 @@ class Log:
         has_failed, is_due = np.zeros(len(lasts), bool), np.ones(len(lasts), bool)
         if len(failed):
             has_failed = np.isin(found.episode_ids, failed)
-            table["truncated"][lasts] |= has_failed & ~table["terminated"][lasts]
         if only is not None:
             is_due = np.isin(found.episode_ids, only)
         is_over = table["terminated"][lasts] | table["truncated"][lasts]
         starts = np.where(is_due, np.maximum(found.starts, lasts - self.lookback), found.starts)
         kept = ranges(starts, np.where(has_failed | is_over & is_due, 0, lasts + 1 - starts))
-        due = found.take(is_due & (lasts > found.firsts))
+        due = found.take(is_due & ~has_failed & (lasts > found.firsts))
         is_lookback[due.steps()] = True
         self._keep(table, decisions, kept)
         self._is_lookback = is_lookback[kept]

@@ -9,10 +9,10 @@ import numpy as np
 from rllib_ext.errors import InputError, SettingError, suggestion
 from rllib_ext.ragged.node import brief
 
-from .groups import EnvGroup, EnvSettings, Step, require_step_result
+from .groups import EnvGroup, EnvSettings, Step, clipped, require_step_result
+from .infos import copied_infos
 from .ledger import FAILED, RUNNING, TERMINATED, TRUNCATED
-from .records import AgentID, Arrivals, Episode, Life, Orders, PolicyID, objects
-from .single_agent import copied_infos
+from .records import AgentID, AgentTotals, Arrivals, Episode, Life, Orders, PolicyID, objects
 
 ALL = "__all__"
 #: How many steps in a row an environment may ask no agent for anything.
@@ -64,6 +64,7 @@ class MultiAgentGroup(EnvGroup):
             )
         steps, outcomes = {}, {}
         for index, env in enumerate(self.envs):
+            self.calls += 1
             try:
                 result = env.step(actions[index])
             except Exception as error:
@@ -76,6 +77,11 @@ class MultiAgentGroup(EnvGroup):
             steps[index] = Step(*result)
             if (outcome := self._read(self._episodes[index], steps[index])) != RUNNING:
                 outcomes[index] = outcome
+                if self.observer.watches_steps and not (result[2].get(ALL) or result[3].get(ALL)):
+                    flags = "terminateds" if outcome == TERMINATED else "truncateds"
+                    steps[index] = steps[index]._replace(
+                        **{flags: {**getattr(steps[index], flags), ALL: True}}
+                    )
         # Before any reset, which may refill the very lists that the last step returned.
         arrivals = self._pack()
         if self.observer.watches_steps:
@@ -95,19 +101,26 @@ class MultiAgentGroup(EnvGroup):
         """Note what each agent got, and return the episode's outcome."""
         observations, rewards, terminateds, truncateds, infos = step
         living, entries = self._living[episode.env_index], self._entries
+        clip = self.settings.clip_rewards
         episode.length = time = episode.length + 1
         for agent_id, reward in rewards.items():
             if life := living.get(agent_id):
-                plain = (
-                    type(reward) is float
-                    and reward - reward == 0
-                    and not self.settings.clip_rewards
-                )
+                plain = type(reward) is float and reward - reward == 0
                 life.pending_reward += reward if plain else self._reward(reward, life)
+            elif reward or terminateds.get(agent_id) or truncateds.get(agent_id):
+                self._note_uncredited(episode, agent_id, reward)
         if not any(terminateds.values()) and not any(truncateds.values()):
             for agent_id, observation in observations.items():
                 if life := living.get(agent_id):
-                    entry = (life, observation, time, _pay(life), False, False, infos.get(agent_id))
+                    entry = (
+                        life,
+                        observation,
+                        time,
+                        _pay(life, clip),
+                        False,
+                        False,
+                        infos.get(agent_id),
+                    )
                     entries[life.policy_id, True].append(entry)
                 else:
                     self._welcome(episode, agent_id, observation, infos.get(agent_id))
@@ -119,31 +132,47 @@ class MultiAgentGroup(EnvGroup):
             life, seen, info = living.get(agent_id), agent_id in observations, infos.get(agent_id)
             if life and (seen or terminated or truncated):
                 observation = observations.get(agent_id)
-                entry = (life, observation, time, _pay(life), terminated, truncated, info)
+                entry = (life, observation, time, _pay(life, clip), terminated, truncated, info)
                 entries[life.policy_id, seen].append(entry)
                 if terminated or truncated:
                     life.over = True
                     self._resting_slots.append(living.pop(agent_id).slot)
             elif not life and not (terminated or truncated):
                 self._welcome(episode, agent_id, observations[agent_id], info)
-        if ALL not in terminateds and ALL not in truncateds and not living:
+            elif agent_id not in episode.agents:
+                self._note_uncredited(episode, agent_id, 0.0)
+        if all_terminated or all_truncated:
+            return TERMINATED if all_terminated else TRUNCATED
+        is_silent = ALL not in terminateds and ALL not in truncateds
+        if not living and (is_silent or self.settings.ends_with_last_agent):
             return TERMINATED if any(terminateds.values()) else TRUNCATED
-        return TERMINATED if all_terminated else TRUNCATED if all_truncated else RUNNING
+        return RUNNING
 
-    def _welcome(self, episode: Episode, agent_id: AgentID, observation: Any, info: Any) -> None:
+    def _note_uncredited(self, episode: Episode, agent_id: AgentID, reward: Any) -> None:
+        """A reward that no action of the agent's can be credited with still counts in its score."""
+        if agent_id in (ALL, "__common__"):
+            return
+        if agent_id not in episode.agents:
+            episode.agents[agent_id] = AgentTotals(self._policy_for(episode, agent_id))
+        who = f"agent {agent_id!r} of environment {episode.env_index}"
+        episode.agents[agent_id].uncredited += self._reward(reward, who)
+
+    def _policy_for(self, episode: Episode, agent_id: AgentID) -> PolicyID:
         policy_id = self.observer.policy_for(episode, agent_id)
         if policy_id not in self.lanes:
             raise SettingError(
                 f"policy_mapping_fn gave {policy_id!r} for the agent {agent_id!r}, which is no "
                 f"policy. {suggestion(policy_id, self.lanes)}"
             )
+        return policy_id
+
+    def _welcome(self, episode: Episode, agent_id: AgentID, observation: Any, info: Any) -> None:
+        policy_id = self._policy_for(episode, agent_id)
         if not self._free_slots:
             self._free_slots.append(self._slot_count)
             self._slot_count += 1
-        slot, rank = self._free_slots.pop(), len(episode.lives)
-        life = Life(episode.env_index, agent_id, policy_id, slot, episode.id, rank)
+        life = episode.add_life(agent_id, policy_id, self._free_slots.pop())
         self._living[episode.env_index][agent_id] = life
-        episode.lives.append(life)
         entry = (life, observation, episode.length, 0.0, False, False, info)
         self._entries[policy_id, True].append(entry)
 
@@ -172,10 +201,13 @@ class MultiAgentGroup(EnvGroup):
         )
 
 
-def _pay(life: Life) -> float:
+def _pay(life: Life, clip: bool | float | None) -> float:
     """End the agent's step, and return what it earned in it."""
     reward, life.pending_reward = life.pending_reward, 0.0
-    life.total_reward += reward
+    if clip:
+        life.totals.uncredited += reward - (reward := float(clipped(reward, clip)))
+    life.totals.reward += reward
+    life.totals.steps += 1
     life.steps += 1
     return reward
 

@@ -8,8 +8,9 @@ import numpy as np
 from rllib_ext.ragged import RaggedBatch
 
 from .groups import EnvGroup, EnvSettings, Step, require_step_result
+from .infos import copied_infos
 from .ledger import FAILED, RUNNING, TERMINATED, TRUNCATED
-from .records import Arrivals, Life, Orders, PolicyID, objects
+from .records import AgentTotals, Arrivals, Life, Orders, PolicyID, objects
 
 POLICY_ID = "default_policy"
 
@@ -23,7 +24,8 @@ class SingleAgentGroup(EnvGroup):
     def __init__(self, envs: list[Any], settings: EnvSettings, num_envs: int | None = None) -> None:
         super().__init__(envs, settings, num_envs)
         self._all = np.arange(self.num_envs)
-        self._lives = objects([Life(i, None, POLICY_ID, i) for i in range(self.num_envs)])
+        unused = AgentTotals(POLICY_ID)
+        self._lives = objects([Life(i, None, POLICY_ID, i, unused) for i in range(self.num_envs)])
         self._ids, self._lengths, self._returns = (
             self.ledger.current[name] for name in ("id", "length", "total_reward")
         )
@@ -34,8 +36,7 @@ class SingleAgentGroup(EnvGroup):
         if self.observer.watches_steps:
             self._lives = self._lives.copy()  # Earlier arrivals share it.
             for index, id_ in zip(indices.tolist(), ids.tolist(), strict=True):
-                self._lives[index] = Life(index, None, POLICY_ID, index, id_)
-                self._record(index, id_).lives.append(self._lives[index])
+                self._lives[index] = self._record(index, id_).add_life(None, POLICY_ID, index)
 
     def _first_arrivals(
         self,
@@ -98,7 +99,8 @@ class SingleAgentGroup(EnvGroup):
         rows = zip(a.lives, observations, *(column.tolist() for column in columns), strict=True)
         for life, observation, length, total, *results in rows:
             episode = self.ledger.records[life.episode_id]
-            episode.length, life.steps, life.total_reward = length, length, total
+            episode.length = life.steps = life.totals.steps = length
+            life.totals.reward = total
             by_agent: list[Any] = [{None: value} for value in (observation, *results)]
             step = Step(*by_agent)
             if length:
@@ -131,6 +133,7 @@ class GymGroup(SingleAgentGroup):
     def step(self, orders: Mapping[PolicyID, Orders]) -> tuple[list[Arrivals], int]:
         results, failed = [], list[int]()
         for env, action in zip(self.envs, self._actions(POLICY_ID, orders[POLICY_ID]), strict=True):
+            self.calls += 1
             try:
                 results.append(env.step(action))
             except Exception as error:
@@ -156,8 +159,3 @@ class GymGroup(SingleAgentGroup):
         if len(to_reset):
             arrivals.append(self._reset(to_reset))
         return arrivals, len(results)
-
-
-def copied_infos(infos: Sequence[Any]) -> np.ndarray:
-    """Copied, since an environment may refill one dict."""
-    return objects([{**info} if info else {} for info in infos])

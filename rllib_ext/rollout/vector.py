@@ -13,6 +13,7 @@ from rllib_ext.ragged import Columns, RaggedBatch
 from rllib_ext.ragged.columns import pack_columns, pack_stacked
 
 from .groups import EnvSettings, require_step_result
+from .infos import copied
 from .records import Arrivals, Orders, PolicyID, objects
 from .single_agent import POLICY_ID, SingleAgentGroup
 
@@ -37,6 +38,7 @@ class VectorGroup(SingleAgentGroup):
 
     def step(self, orders: Mapping[PolicyID, Orders]) -> tuple[list[Arrivals], int]:
         actions = self._joined_actions(orders.get(POLICY_ID))
+        self.calls += 1
         try:
             result = self.envs[0].step(actions)
         except Exception as error:
@@ -67,6 +69,18 @@ class VectorGroup(SingleAgentGroup):
             arrivals.append(self._first(done, self._pack_all(observations).take(done), infos))
         return arrivals, steps
 
+    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        return tuple(self._sub_environments().call(name, *args, **kwargs))
+
+    def set_attr(self, name: str, values: Any) -> None:
+        self._sub_environments().set_attr(name, values)
+
+    def _sub_environments(self) -> Any:
+        env = self.envs[0].unwrapped
+        if not hasattr(env, "set_attr"):
+            raise InputError(f"A {type(env).__name__} has no separate copies. Use `env.envs[0]`.")
+        return env
+
     def _by_copy(self, values: Any) -> np.ndarray:
         array = np.array(values)
         if array.shape[:1] != (self.num_envs,) or array.size != self.num_envs:
@@ -86,7 +100,7 @@ class VectorGroup(SingleAgentGroup):
             else:
                 for last, array in zip(self._last_actions, arrays, strict=True):
                     last[orders.waiting.slots] = array
-        return layout.nest([array.copy() for array in self._last_actions])
+        return layout.nest([array.copy() for array in self._last_actions], for_env=True)
 
     def _first(self, indices: np.ndarray, batch: RaggedBatch, infos: Any) -> Arrivals:
         return self._first_arrivals(indices, batch, None, self._infos(infos, indices))
@@ -143,7 +157,9 @@ def _split_infos(infos: Mapping[str, Any], indices: np.ndarray) -> list[dict[str
         if isinstance(values, Mapping):
             parts = _split_infos(values, chosen)
         elif isinstance(values, list | tuple):
-            parts = objects(values)[chosen]
+            parts = map(copied, objects(values)[chosen])
+        elif isinstance(values, np.ndarray) and values.dtype == object and values.ndim:
+            parts = map(copied, values[chosen])
         else:
             parts = np.asarray(values)[chosen] if np.ndim(values) else [values] * len(chosen)
         for info, part in zip(owners, parts, strict=True):

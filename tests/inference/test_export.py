@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import onnxruntime
 import pytest
-from gymnasium.spaces import Dict, flatten
+from gymnasium.spaces import Box, Dict, Sequence, flatten
 
 from rllib_ext import ModelRunner, compute_actions, configure, export, register
 from rllib_ext.envs import tasks
@@ -143,3 +143,18 @@ def test_a_file_is_right_under_threads_and_runs_without_frameworks(build, tmp_pa
     code = f"import sys, rllib_ext; rllib_ext.ModelRunner({str(path)!r}); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"ray", "torch", "tensorflow", "onnx"} & set(loaded)
+
+
+def test_one_long_list_costs_the_short_ones_no_memory(build, tmp_path):
+    spaces = {"observations": Sequence(Box(-1, 1, (2,)), stack=True)}
+    algo = build(configure(config_for("rlmodule", Scripted, env_config=spaces), attention_layers=1))
+    code = f"""
+import re, numpy as np, rllib_ext
+runner = rllib_ext.ModelRunner({str(export(algo, tmp_path / "policy.onnx"))!r})
+def peak(lengths):
+    runner.act(dict(enumerate(np.ones((n, 2), "f") for n in lengths)))
+    return re.search("VmHWM:[^0-9]*([0-9]+)", open("/proc/self/status").read())[1]
+print(peak([2000]), peak([2000, *range(63)]))
+"""
+    alone, together = map(int, subprocess.check_output([sys.executable, "-c", code]).split())
+    assert together < 2 * alone

@@ -3,7 +3,7 @@ import tracemalloc
 import numpy as np
 import onnxruntime
 import pytest
-from gymnasium.spaces import MultiDiscrete
+from gymnasium.spaces import Box, Dict, MultiBinary, MultiDiscrete
 
 from rllib_ext import HeuristicPolicy, Layout, ModelRunner, ObservationError, configure, export
 from rllib_ext.errors import ActionError, FormatError, SettingError
@@ -108,8 +108,10 @@ def test_masks_and_seeds(path):
     masked = actions(1, dict.fromkeys(range(100), ([0, 1], [1, 0, 1])))
     assert set(map(tuple, masked[:100].tolist())) == {(1, 0), (1, 2)}
     assert len(set(map(tuple, masked[100:].tolist()))) == 6
-    with pytest.raises(ObservationError, match=r"no choice in branch 1 \(agent 7\)"):
-        actions(1, {7: [1, 1, 0, 0, 0]})
+    waiting = actions(1, {**dict.fromkeys(range(99), ([0, 1], [0, 0, 0])), 99: [0] * 5})
+    assert waiting[:100].tolist() == [[1, 0]] * 99 + [[0, 0]]
+    with pytest.raises(ObservationError, match=r"nobody else has one \(agent 0\)"):
+        actions(1, dict.fromkeys(range(200), np.zeros(5)))
 
 
 def test_short_lived_agents_leave_no_growth(path):
@@ -145,7 +147,7 @@ def test_sharing_closing_and_refusals(path, tmp_path):
         with pytest.raises(FormatError, match="no whole ONNX model"):
             ModelRunner(tmp_path / "bad.onnx")
     (tmp_path / "later.onnx").write_bytes(
-        path.read_bytes().replace(b'"format_version": 1', b'"format_version": 9')
+        path.read_bytes().replace(b'"format_version": 2', b'"format_version": 9')
     )
     with pytest.raises(FormatError, match="format version 9"):
         ModelRunner(tmp_path / "later.onnx")
@@ -183,3 +185,28 @@ def test_a_heuristic_serves_the_same_calls():
     }
     with pytest.raises(ActionError, match="its mask"):
         HeuristicPolicy(abs).act({"ann": 1}, action_masks={"ann": [1, 0]})
+
+
+@pytest.mark.parametrize("model", [{"fcnet_activation": "relu"}, LSTM], ids=["plain", "lstm"])
+def test_one_agent_with_huge_numbers_costs_the_others_nothing(build, tmp_path, model):
+    spaces = {"observations": Dict(x=Box(0, 1e-3, (2,)), action_mask=MultiBinary(3))}
+    algo = build(configure(config_for("rlmodule", Scripted, env_config=spaces, model=model)))
+    path = export(algo, tmp_path / "policy.onnx")
+    (runner, logits), (clean, expected) = recording(path), recording(path)
+    fine, huge = ({"x": np.float32([x, -x]), "action_mask": [0, 1, 1]} for x in (1e-4, 3e38))
+    with pytest.raises(ObservationError, match=r"huge numbers.*agent 'bob'"):
+        runner.act({"bob": huge, "ann": fine})
+    clean.act({"ann": fine})
+    for each in (runner, clean):
+        each.act({"ann": fine, "bob": fine})
+    np.testing.assert_allclose([logits[a] for a in expected], list(expected.values()), atol=1e-6)
+
+
+def test_a_mask_may_mark_what_is_forbidden(path):
+    runner, masks = (
+        ModelRunner(path, mask_marks="forbidden"),
+        [[True, False], np.array([True, True, False])],
+    )
+    assert runner.act({"ann": seen(0)}, action_masks={"ann": masks})["ann"].tolist() == [1, 2]
+    with pytest.raises(SettingError, match="mask_marks must be"):
+        ModelRunner(path, mask_marks="unavailable")

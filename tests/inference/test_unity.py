@@ -67,6 +67,17 @@ def test_version_2_branches_and_the_previous_action(tmp_path):
     runner.act({"ann": [[0, 1, 1, 0]]})
     assert echoes == [[0, 0], [1, 0], [0, 0]]
 
+    def taken(mask, **options):
+        runner = ModelRunner(path, deterministic=True, branches=[2, 2], **options)
+        return runner.act({"ann": [[0, 1, 1, 0]]}, action_masks={"ann": mask})["ann"].tolist()
+
+    from_mlagents_envs = [np.array([False, True]), np.array([True, False])]
+    with pytest.raises(SettingError, match='mask_marks="forbidden"'):
+        taken(from_mlagents_envs)
+    assert taken(from_mlagents_envs, mask_marks="forbidden") == [0, 1]
+    assert taken(from_mlagents_envs, mask_marks="allowed") == [1, 0]
+    assert taken([0, 0, 0, 1]) == [0, 1]
+
 
 def test_an_unknown_input_needs_a_generator_and_a_foreign_file_is_refused(tmp_path):
     graph = (

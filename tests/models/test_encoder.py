@@ -132,7 +132,13 @@ def test_the_graphs_limits_equal_those_on_the_host():
     observations[0]["grid"][:2, 1] = observations[1]["grid"][:, 1] = 0
     batch, choices = ops.network.layout.pack(observations), ops.network.choices
     expected = np.concatenate([choices.allowed(batch, limits) for limits in choices.limits], axis=1)
-    np.testing.assert_array_equal(ops.network.head.allowed(ops.encode(batch)[1]), expected)
+    logits = ops.network.head.masked(ops.encode(batch)[1], torch.zeros(expected.shape))
+    for limits in filter(lambda limits: limits.part.counts is not None, choices.limits):
+        counts = limits.part.counts.tolist()
+        possible = torch.cat(
+            [own.softmax(1) > 0 for own in logits[:, limits.span].split(counts, 1)], 1
+        )
+        np.testing.assert_array_equal(possible, expected[:, limits.span])
 
 
 def test_order_counts_only_through_weights_that_start_at_zero():

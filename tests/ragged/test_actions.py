@@ -61,13 +61,13 @@ def test_select_allows_present_entities_or_else_zero():
     assert choices.allowed(batch, choices.limits[0]).tolist() == [[1, 1, 0], [0, 1, 1], [1, 0, 0]]
 
 
-def test_a_wholly_masked_choice_names_its_field():
+def test_a_branch_with_nothing_allowed_takes_its_first_choice_unless_nobody_has_one():
     choices = choices_of(MultiBinary(5), MultiDiscrete([2, 3]))
-    batch = choices.layout.pack([{"action_mask": [1, 0, 0, 0, 0], "units": []}])
-    with pytest.raises(
-        ObservationError, match=r'obs\["action_mask"\]: allows no choice for action\[1\]'
-    ):
-        choices.check(batch, str)
+    batch = choices.layout.pack([{"action_mask": [0, on, 0, 0, 0], "units": []} for on in (1, 0)])
+    assert choices.allowed(batch, choices.limits[0]).tolist() == [[0, 1, 1, 0, 0], [1, 0, 1, 0, 0]]
+    choices.check(batch, str)
+    with pytest.raises(ObservationError, match=r'obs\["action_mask"\]: allows no choice'):
+        choices.check(batch.take(np.array([1])), str)
 
 
 def test_what_does_not_fit_is_refused():

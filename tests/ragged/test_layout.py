@@ -233,8 +233,8 @@ def test_bad_spaces_options_and_schemas_are_refused():
     with pytest.raises(SpaceError, match="Did you mean 'status'"):
         Layout(players_space(), ignore=["statos"])
     schema = Layout(players_space()).schema()
-    with pytest.raises(FormatError, match="version 2"):
-        Layout.from_schema(schema | {"version": 2})
+    with pytest.raises(FormatError, match="version 99"):
+        Layout.from_schema(schema | {"version": 99})
     with pytest.raises(FormatError, match="damaged"):
         Layout.from_schema(schema | {"root": {"kind": "entities"}})
 

@@ -107,15 +107,18 @@ def test_each_step_is_handed_over_once_and_as_it_happened(seed, kind, whole, mon
             assert fragment.infos[start : last + 1].tolist() == [info_at(number, t) for t in times]
             outcome = book[number][1]
             assert not whole or outcome in (TERMINATED, TRUNCATED)
+            assert outcome != FAILED
             assert fragment.terminated[last] == (outcome == TERMINATED)
-            assert fragment.truncated[last] == (outcome in (TRUNCATED, FAILED))
+            assert fragment.truncated[last] == (outcome == TRUNCATED)
         for tally in rollout.episodes:
             if tally["id"] in numbers:
                 length, outcome = book[numbers[tally["id"]]]
                 assert (tally["length"], tally["outcome"]) == (length, outcome)
                 assert tally["total_reward"] == length * (length + 1) / 2
-    assert all(steps == book[number][0] for number, steps in handed.items())
-    assert whole or handed.total() == sum(length for length, _ in book)
+    kept = {number: length for number, (length, outcome) in enumerate(book) if outcome != FAILED}
+    assert all(
+        handed[number] == kept[number] for number in (kept.keys() & handed if whole else kept)
+    )
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -9,7 +9,7 @@ import tree
 from ray.rllib.core.columns import Columns
 from ray.rllib.utils.numpy import convert_to_numpy
 
-from rllib_ext.inference.distributions import draw_actions, epsilon_greedy
+from rllib_ext.inference.distributions import draw_actions, epsilon_greedy, require_finite
 from rllib_ext.memory import Memory
 from rllib_ext.ragged import RaggedBatch
 from rllib_ext.rollout.actors import Decision
@@ -68,6 +68,7 @@ class ModuleActor:
 
     def _draw(self, outputs: dict[str, Any]) -> None:
         module, logits = self.module, outputs[Columns.ACTION_DIST_INPUTS]
+        require_finite(logits.numpy(force=True))
         if self.explore:
             distribution = module.get_exploration_action_dist_cls().from_logits(logits)
             outputs[Columns.ACTIONS] = distribution.sample()

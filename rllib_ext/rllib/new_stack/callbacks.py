@@ -9,6 +9,7 @@ from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
 from rllib_ext.rollout.groups import Observer, Step
+from rllib_ext.rollout.infos import copied
 from rllib_ext.rollout.records import AgentID, Episode, Life, PolicyID
 
 from ..hooks import EPISODE_HOOKS, overrides
@@ -71,10 +72,20 @@ class SingleAgentObserver(CallbackObserver):
         self._call("on_episode_step", episode)
 
 
+class _WatchedEpisode(MultiAgentEpisode):
+    """RLlib's own ends when the agents that it knows are done, though others may just then come."""
+
+    is_stepping = False
+
+    @property
+    def agent_ids(self) -> set[AgentID]:
+        return {*self.agent_episodes, *[object()] * self.is_stepping}
+
+
 class MultiAgentObserver(CallbackObserver):
     def created(self, episode: Episode) -> None:
         mapping = self.runner.config.policy_mapping_fn
-        episode.view = MultiAgentEpisode(episode_id(episode.id), agent_to_module_mapping_fn=mapping)
+        episode.view = _WatchedEpisode(episode_id(episode.id), agent_to_module_mapping_fn=mapping)
         if self.watches_steps:
             self._call("on_episode_created", episode)
 
@@ -83,36 +94,45 @@ class MultiAgentObserver(CallbackObserver):
         return policy_id
 
     def started(self, episode: Episode, observations: Mapping[AgentID, Any], infos: Any) -> None:
-        episode.view.add_env_reset(observations=deepcopy(observations), infos=infos)
+        episode.view.add_env_reset(observations=deepcopy(observations), infos=copied(infos))
         self._call("on_episode_start", episode)
 
     def stepped(self, episode: Episode, step: Step) -> None:
         view, observations = episode.view, dict(deepcopy(step.observations))
         decisions = {
-            life.agent_id: self._take_decision(life) for life in episode.lives if life.decision
+            life.agent_id: self._take_decision(life)
+            for life in episode.lives.values()
+            if life.decision
         }
-        latest = {life.agent_id: life for life in episode.lives}
-        for agent_id, own in list(view.agent_episodes.items()):
-            if own.is_done and not latest[agent_id].over:  # It came back, which RLlib cannot hold.
+        latest = {life.agent_id: life for life in episode.lives.values()}
+        for agent_id, life in latest.items():
+            if (own := view.agent_episodes.get(agent_id)) is None:
+                continue
+            if own.is_done and not life.over:  # It came back, which RLlib cannot hold.
                 view._del_agent(agent_id)
                 view._agent_to_module_mapping[agent_id] = own.module_id
-            elif not own.is_done and latest[agent_id].over:
+            elif not own.is_done and life.over:
                 observations.setdefault(agent_id, own.get_observations(-1))
-        gone = {agent_id for agent_id, own in view.agent_episodes.items() if own.is_done}
+        known = view.agent_episodes
 
         def living(values: Mapping[AgentID, Any]) -> dict[AgentID, Any]:
-            return {key: value for key, value in values.items() if key not in gone}
+            return {
+                key: value
+                for key, value in values.items()
+                if key not in known or not known[key].is_done
+            }
 
+        view.is_stepping = True
         view.add_env_step(
             living(observations),
             {agent_id: action for agent_id, (action, _) in decisions.items()},
             dict.fromkeys(decisions, 0.0) | living(step.rewards),
-            living(step.infos),
+            copied(living(step.infos)),
             terminateds=living(step.terminateds),
             truncateds=living(step.truncateds),
             extra_model_outputs={agent_id: extras for agent_id, (_, extras) in decisions.items()},
         )
-        # RLlib ends an episode in which no agent lives, but one may yet return.
-        view.is_terminated = bool(step.terminateds.get("__all__"))
-        view.is_truncated = bool(step.truncateds.get("__all__"))
+        view.is_stepping = False
+        for agent_id in decisions:
+            latest[agent_id].view = known[agent_id]
         self._call("on_episode_step", episode)

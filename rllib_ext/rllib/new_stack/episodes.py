@@ -1,6 +1,5 @@
 """Fragments as RLlib's episodes, filled straight from columns."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from itertools import repeat
 from typing import Any
@@ -11,15 +10,18 @@ from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
 
 from rllib_ext.rollout.collector import Rollout
-from rllib_ext.rollout.ledger import FAILED, TERMINATED, TRUNCATED
+from rllib_ext.rollout.groups import clipped
+from rllib_ext.rollout.ledger import TERMINATED, TRUNCATED
 from rllib_ext.rollout.log import Fragment, Trajectories
-from rllib_ext.rollout.records import Episode
+from rllib_ext.rollout.records import Life
 
 from .actor import ModuleActor
 from .chunks import OUTPUTS, Chunk, LazyRows, Shared, episode_id
 
 
-def single_agent_episodes(rollout: Rollout, actors: Mapping[str, ModuleActor]) -> list[Any]:
+def single_agent_episodes(
+    rollout: Rollout, actors: Mapping[str, ModuleActor], clip: Any
+) -> list[Any]:
     """In the rollout's order: those that are done first, as RLlib's own runner has them."""
     if not rollout.fragments:
         return []
@@ -30,13 +32,20 @@ def single_agent_episodes(rollout: Rollout, actors: Mapping[str, ModuleActor]) -
     trajectories = trajectories.take(places.argsort())
     chunks = _chunks(fragment, trajectories, actors[policy_id])
     if rollout.records:
-        for chunk in chunks:  # A callback may have changed these.
+        for chunk in chunks:
             view = rollout.records[chunk.number].view
             chunk._custom_data = dict(view.custom_data)
-            chunk.rewards.data[chunk.rewards.lookback :] = view.rewards.data[
-                chunk.t_started : chunk.t
-            ]
+            _take_rewards(chunk, view)
+    fragment.rewards[:] = clipped(fragment.rewards, clip)
     return chunks
+
+
+def _take_rewards(chunk: Chunk, view: SingleAgentEpisode) -> None:
+    """A callback may have changed those of the episode that it was shown."""
+    first = chunk.shared.trajectories.firsts[chunk.index]
+    chunk.shared.columns["rewards"][first : first + len(chunk)] = view.rewards.data[
+        chunk.t_started : chunk.t
+    ]
 
 
 def _chunks(fragment: Fragment, trajectories: Trajectories, actor: ModuleActor) -> list[Chunk]:
@@ -55,7 +64,7 @@ def _chunks(fragment: Fragment, trajectories: Trajectories, actor: ModuleActor) 
 
 
 class AgentsEpisode(MultiAgentEpisode):
-    """The steps of an episode's learning agents. Each belongs where its next observation came."""
+    """The steps of an episode's unscripted agents, each where its next observation came."""
 
     def __init__(self, id_: str, start: int, stop: int) -> None:
         super().__init__(id_)
@@ -88,33 +97,34 @@ class AgentsEpisode(MultiAgentEpisode):
         return part
 
 
-def multi_agent_episodes(rollout: Rollout, actors: Mapping[str, ModuleActor]) -> list[Any]:
-    made, keys = {}, {}
+def multi_agent_episodes(
+    rollout: Rollout, actors: Mapping[str, ModuleActor], clip: Any
+) -> list[Any]:
+    made = {}
     for id_, start, stop, outcome in rollout.episodes[
         ["id", "handed_over", "length", "outcome"]
     ].tolist():
         if stop > start:
             episode = made[id_] = AgentsEpisode(episode_id(id_), start, stop)
             episode.is_terminated = outcome == TERMINATED
-            episode.is_truncated = outcome in (TRUNCATED, FAILED)
+            episode.is_truncated = outcome == TRUNCATED
             episode._custom_data = dict(rollout.records[id_].view.custom_data)
-            keys[id_] = _agent_keys(rollout.records[id_])
     for policy_id, fragment in rollout.fragments.items():
         trajectories = fragment.trajectories
         chunks = _chunks(fragment, trajectories, actors[policy_id])
         rows = zip(*(column.tolist() for column in trajectories), strict=True)
         for chunk, (_, first, last, _, id_, rank) in zip(chunks, rows, strict=True):
             chunk.id_ = f"{episode_id(id_)}-{rank}"
-            made[id_].add_agent(keys[id_][rank], policy_id, chunk, fragment.times[first : last + 1])
+            life = rollout.lives[id_][rank]
+            made[id_].add_agent(
+                _agent_key(life), policy_id, chunk, fragment.times[first : last + 1]
+            )
+            if life.view is not None:
+                _take_rewards(chunk, life.view)
+        fragment.rewards[:] = clipped(fragment.rewards, clip)
     return list(made.values())
 
 
-def _agent_keys(episode: Episode) -> list[Any]:
+def _agent_key(life: Life) -> Any:
     """An agent's id, or for its second life `id#2`, since an episode holds each id once."""
-    seen: dict[Any, int] = defaultdict(int)
-    keys = []
-    for life in episode.lives:
-        seen[life.agent_id] += 1
-        number = seen[life.agent_id]
-        keys.append(life.agent_id if number == 1 else f"{life.agent_id}#{number}")
-    return keys
+    return life.agent_id if life.number == 1 else f"{life.agent_id}#{life.number}"

@@ -13,14 +13,20 @@ from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 from ray.rllib.utils.minibatch_utils import MiniBatchCyclicIterator
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
+from rllib_ext.errors import DivergenceError
+
 from ..optimizers import fuse
 from .minibatches import minibatches
 from .replay import Transitions
 from .train_batches import chunks_by_module, on_policy_batch
 
+#: RLlib drops gradients that are not finite. After this many updates in a row, none will be.
+_MOST_DROPPED = 100
+
 
 class ColumnarLearner(TorchLearner):
     reads_columns = True
+    _dropped = 0
 
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
         super().configure_optimizers_for_module(module_id, config)
@@ -31,7 +37,13 @@ class ColumnarLearner(TorchLearner):
         """RLlib checks each gradient twice, and on a GPU waits for every answer. This asks once."""
         gradients = [gradient for gradient in gradients_dict.values() if gradient is not None]
         is_plain = self._grad_scalers is None and self._lr_scheduler_classes is None
-        if not (is_plain and torch.nn.utils.get_total_norm(gradients, foreach=True).isfinite()):
+        is_finite = is_plain and torch.nn.utils.get_total_norm(gradients, foreach=True).isfinite()
+        self._dropped = self._dropped + 1 if is_plain and not is_finite else 0
+        if self._dropped >= _MOST_DROPPED:
+            raise DivergenceError(
+                f"Training has diverged: {_MOST_DROPPED} gradients in a row were not finite."
+            )
+        if not is_finite:
             super().apply_gradients(gradients_dict)
             return
         for key, gradient in gradients_dict.items():
@@ -59,6 +71,8 @@ class OnPolicyLearner(ColumnarLearner):
         episodes, config = training_data.episodes, self.config
         batches = {}
         for module_id, chunks in chunks_by_module(episodes).items():
+            if not (callable(config.policies_to_train) or self.should_module_be_updated(module_id)):
+                continue
             module, own = (
                 self.module[module_id].unwrapped(),
                 config.get_config_for_module(module_id),

@@ -1,6 +1,7 @@
 """A rollout's metrics, under the keys that RLlib's own runners use."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from math import ceil
 from typing import Any
 
@@ -10,23 +11,37 @@ from ray.rllib.utils import metrics as keys
 
 from rllib_ext.rollout.collector import Rollout
 from rllib_ext.rollout.ledger import completed
-from rllib_ext.rollout.records import Episode, Life
+from rllib_ext.rollout.records import AgentID, Episode
+
+#: How many agents beyond `possible_agents` get metrics of their own. The rest share `_OTHERS`.
+_MOST_NAMES, _OTHERS = 32, "other_agents"
 
 
-def log_rollout(logger: Any, config: Any, rollout: Rollout) -> None:
+class AgentNames:
+    """Ids may come from a counter, and each key of the metrics costs time in every iteration."""
+
+    def __init__(self, possible_agents: Iterable[AgentID]) -> None:
+        self._names = {None: DEFAULT_AGENT_ID} | {agent: str(agent) for agent in possible_agents}
+        self._most = len(self._names) + _MOST_NAMES
+
+    def __getitem__(self, agent_id: AgentID) -> str:
+        if agent_id not in self._names and len(self._names) < self._most:
+            self._names[agent_id] = str(agent_id)
+        return self._names.get(agent_id, _OTHERS)
+
+
+def log_rollout(logger: Any, config: Any, rollout: Rollout, names: AgentNames) -> None:
     ended, env_steps = completed(rollout.episodes), rollout.env_steps
     _count(logger, keys.NUM_ENV_STEPS_SAMPLED, None, env_steps, with_throughput=True)
     _count(logger, keys.NUM_EPISODES, None, len(ended))
-    if failures := len(rollout.ended) - len(ended):
-        logger.log_value("num_env_step_failures", failures, reduce="lifetime_sum")
     by_agent: Counter[str] = Counter()
     by_module = Counter(dict.fromkeys(config.policies, 0))
     if not rollout.records:
         by_agent[DEFAULT_AGENT_ID] = by_module[DEFAULT_MODULE_ID] = env_steps
-    for episode in rollout.records.values():
-        for life in episode.lives:
+    for lives in rollout.lives.values():
+        for life in lives.values():
             steps, life.reported = life.steps - life.reported, life.steps
-            by_agent[_name(life)] += steps
+            by_agent[names[life.agent_id]] += steps
             by_module[life.policy_id] += steps
     # RLlib sums these for every agent that it has heard of, and takes a missing count for NaN.
     known = logger.stats.get(keys.NUM_AGENT_STEPS_SAMPLED, {})
@@ -38,7 +53,9 @@ def log_rollout(logger: Any, config: Any, rollout: Rollout) -> None:
     if not config.is_multi_agent:
         ended = ended[-window:]  # Earlier ones would only fall out of the window.
     if len(ended):
-        _log_episodes(logger, ended, rollout.records if config.is_multi_agent else {}, window)
+        _log_episodes(
+            logger, ended, rollout.records if config.is_multi_agent else {}, window, names
+        )
 
 
 def _count(logger: Any, key: str, name: str | None, value: int, **lifetime: bool) -> None:
@@ -47,12 +64,8 @@ def _count(logger: Any, key: str, name: str | None, value: int, **lifetime: bool
     logger.log_value((key, name) if name else key, value, reduce="lifetime_sum", **lifetime)
 
 
-def _name(life: Life) -> str:
-    return DEFAULT_AGENT_ID if life.agent_id is None else str(life.agent_id)
-
-
 def _log_episodes(
-    logger: Any, tallies: np.ndarray, records: dict[int, Episode], window: int
+    logger: Any, tallies: np.ndarray, records: dict[int, Episode], window: int, names: AgentNames
 ) -> None:
     """`records` is empty for one agent."""
     lengths, totals = tallies["length"].tolist(), tallies["total_reward"].tolist()
@@ -64,16 +77,18 @@ def _log_episodes(
         series[f"episode_len_{reduction}", reduction] = lengths
         series[f"episode_return_{reduction}", reduction] = totals
     if not records:
-        series[(keys.EPISODE_AGENT_RETURN_MEAN, DEFAULT_AGENT_ID), "mean"] = totals
-        series[(keys.EPISODE_MODULE_RETURN_MEAN, DEFAULT_MODULE_ID), "mean"] = totals
+        # RLlib spells these with "return" for one agent, and with "returns" for many.
+        series[("agent_episode_return_mean", DEFAULT_AGENT_ID), "mean"] = totals
+        series[("module_episode_return_mean", DEFAULT_MODULE_ID), "mean"] = totals
     for id_ in tallies["id"].tolist() if records else ():
-        values: dict[Any, float] = defaultdict(int)
-        for life in records[id_].lives:
-            values[keys.EPISODE_AGENT_RETURN_MEAN, _name(life)] += life.total_reward
-            values[keys.EPISODE_MODULE_RETURN_MEAN, life.policy_id] += life.total_reward
-            values[keys.EPISODE_AGENT_STEPS, _name(life)] += life.steps
-        for key, value in values.items():
-            series[key, "mean"].append(value)
+        by_module: dict[str, float] = defaultdict(float)
+        for agent_id, own in records[id_].agents.items():
+            if own.lives:
+                by_module[own.policy_id] += own.reward
+                series[(keys.EPISODE_AGENT_RETURN_MEAN, names[agent_id]), "mean"].append(own.reward)
+                series[(keys.EPISODE_AGENT_STEPS, names[agent_id]), "mean"].append(own.steps)
+        for module_id, total in by_module.items():
+            series[(keys.EPISODE_MODULE_RETURN_MEAN, module_id), "mean"].append(total)
     for (key, reduction), (first, *rest) in series.items():
         logger.log_value(key, first, reduce=reduction, window=window)
         logger._get_key(key).values.extend(rest[-window:])  # Pushing each is far slower.

@@ -1,5 +1,6 @@
 """A replay buffer of packed rows, for DQN and SAC."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,17 +9,10 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 from ray.rllib.utils.replay_buffers import PrioritizedEpisodeReplayBuffer
 
-from rllib_ext.errors import SettingError, suggestion
-
+from ..replay_settings import KINDS
 from .chunks import joined
 from .train_batches import chunks_by_module
 
-_KINDS = [
-    f"{agents}{kind}EpisodeReplayBuffer"
-    for agents in ("", "MultiAgent")
-    for kind in ("", "Prioritized")
-]
-_SETTINGS = ("type", "capacity", "alpha", "beta", "metrics_num_episodes_for_smoothing")
 _BLOCK = 128
 
 
@@ -94,6 +88,27 @@ class Ring:
         if len(self._open) > 2 * self.capacity:  # Trajectories that were abandoned.
             self._open = {key: number for key, number in self._open.items() if number >= oldest}
 
+    def get_state(self) -> dict[str, Any]:
+        """The steps from oldest to newest, so that a ring of any capacity can take them."""
+        oldest = self.added - len(self)
+        places = np.arange(oldest, self.added) % self.capacity
+        columns = {name: column[places] for name, column in self.columns.items()}
+        successors = columns["successor"]
+        columns["successor"] = np.where(successors < 0, -1, (successors - oldest) % self.capacity)
+        errors = self._priorities.flat[places] ** (1 / self.alpha if self.alpha else 0)
+        return {"columns": columns, "errors": errors, "greatest": self._greatest}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Into an empty ring. Episodes that were under way do not go on."""
+        columns, self.added = dict(state["columns"]), len(state["errors"])
+        columns["successor"] = np.where(
+            columns["successor"] < 0, -1, columns["successor"] % self.capacity
+        )
+        places = np.arange(self.added)[-self.capacity :] % self.capacity
+        self._store(places, columns)
+        self.prioritize(places, state["errors"][-self.capacity :])
+        self._greatest = state["greatest"]
+
     def _store(self, places: np.ndarray, new: dict[str, np.ndarray]) -> None:
         for name, values in new.items():
             column = self.columns.get(name, values[:0])
@@ -146,8 +161,14 @@ class Ring:
 class ColumnarReplayBuffer(PrioritizedEpisodeReplayBuffer):
     """A `Ring` for each module. Its base is only what tells RLlib to send it priorities."""
 
-    def __init__(self, capacity: int, alpha: float, seed: int | None) -> None:
-        self.capacity, self.alpha = capacity, alpha
+    def __init__(
+        self,
+        capacity: int,
+        alpha: float,
+        seed: int | None,
+        is_trained: Callable[[str], bool] = bool,
+    ) -> None:
+        self.capacity, self.alpha, self.is_trained = capacity, alpha, is_trained
         self.rings: dict[str, Ring] = {}
         self.rng = np.random.default_rng(seed)
         self.metrics = MetricsLogger(root=False)
@@ -161,6 +182,8 @@ class ColumnarReplayBuffer(PrioritizedEpisodeReplayBuffer):
 
     def add(self, episodes: Any, **_: Any) -> None:
         for module_id, chunks in chunks_by_module(episodes).items():
+            if not self.is_trained(module_id):
+                continue
             if module_id not in self.rings:
                 self.rings[module_id] = Ring(self.capacity, self.alpha)
             self.rings[module_id].add(chunks)
@@ -189,13 +212,26 @@ class ColumnarReplayBuffer(PrioritizedEpisodeReplayBuffer):
             module_id = module_id or DEFAULT_MODULE_ID
             self.rings[module_id].prioritize(self._drawn[module_id], np.asarray(priorities))
 
+    def get_state(self) -> dict[str, Any]:
+        rings = {module_id: ring.get_state() for module_id, ring in self.rings.items()}
+        return {"rings": rings, "rng": self.rng.bit_generator.state}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.rings = {module_id: Ring(self.capacity, self.alpha) for module_id in state["rings"]}
+        for module_id, ring in self.rings.items():
+            ring.set_state(state["rings"][module_id])
+        self.rng.bit_generator.state = state["rng"]
+
     def get_metrics(self) -> Any:
         self.metrics.log_value("num_env_steps_stored", len(self), window=1)
         return self.metrics.reduce()
 
 
 def use_columnar_replay(*, algorithm: Any, **_: Any) -> None:
-    """An `on_algorithm_init` callback, since SAC accepts no other type of buffer in its config."""
+    """Called once `algorithm` is set up, since SAC accepts no other type of buffer in its config.
+
+    Configs of format 1 name it as their `on_algorithm_init` callback.
+    """
     config, settings = algorithm.config, algorithm.config.replay_buffer_config
     # Sequences and users' connectors need whole episodes, which RLlib's own buffers keep.
     is_recurrent = any(
@@ -204,15 +240,16 @@ def use_columnar_replay(*, algorithm: Any, **_: Any) -> None:
             spaces=algorithm.spaces
         ).rl_module_specs.values()
     )
-    if is_recurrent or config._learner_connector or settings["type"] not in _KINDS:
+    if is_recurrent or config._learner_connector or settings["type"] not in KINDS:
         return
     if not getattr(config.learner_class, "reads_columns", False):
         return
-    for name in settings.keys() - _SETTINGS:
-        raise SettingError(
-            f"replay_buffer_config cannot have {name!r}. {suggestion(name, _SETTINGS)}"
-        )
+
+    def is_trained(module_id: str) -> bool:
+        trained = algorithm.config.policies_to_train
+        return trained is None or callable(trained) or module_id in trained
+
     alpha = settings.get("alpha", 1.0) if "Prioritized" in settings["type"] else 0.0
     algorithm.local_replay_buffer = ColumnarReplayBuffer(
-        int(settings.get("capacity", 10_000)), alpha, config.seed
+        int(settings.get("capacity", 10_000)), alpha, config.seed, is_trained
     )

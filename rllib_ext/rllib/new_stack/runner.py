@@ -9,10 +9,15 @@ from ray.rllib.callbacks.utils import make_callback
 from ray.rllib.core import COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
 from ray.rllib.env import INPUT_ENV_SINGLE_SPACES, INPUT_ENV_SPACES
 from ray.rllib.env.env_context import EnvContext
+from ray.rllib.env.env_runner import NUM_ENV_STEP_FAILURES_LIFETIME
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
-from ray.rllib.utils.metrics import ENV_STEP_TIMER, RLMODULE_INFERENCE_TIMER, WEIGHTS_SEQ_NO
+from ray.rllib.utils.metrics import (
+    ENV_STEP_TIMER,
+    RLMODULE_INFERENCE_TIMER,
+    WEIGHTS_SEQ_NO,
+)
 
 from rllib_ext.errors import SettingError
 from rllib_ext.models.rl_module import EntityModuleBase
@@ -20,9 +25,17 @@ from rllib_ext.rollout.actors import Decision, RandomActor
 from rllib_ext.rollout.collector import Collector, Rollout
 from rllib_ext.rollout.groups import Observer
 from rllib_ext.rollout.lanes import Lane, ModelLane
+from rllib_ext.rollout.log import Log
 from rllib_ext.rollout.records import Waiting
 
-from ..environments import env_factory, first_seed, is_multi_agent, make_group, policy_spaces
+from ..environments import (
+    env_factory,
+    first_seed,
+    is_multi_agent,
+    make_group,
+    policy_spaces,
+    possible_agents,
+)
 from ..failures import RemoteWorker
 from ..heuristics import ScriptedModule, scripted_lane
 from ..live_graph import actor_seed, acts_on_gpu
@@ -30,7 +43,7 @@ from ..refusals import refuse_unsupported
 from .actor import ModuleActor, make_actor
 from .callbacks import MultiAgentObserver, SingleAgentObserver
 from .episodes import multi_agent_episodes, single_agent_episodes
-from .metrics import log_rollout
+from .metrics import AgentNames, log_rollout
 
 
 class _RunnersActor:
@@ -69,6 +82,8 @@ class ColumnarRunner(RemoteWorker):
         self.plays_at_random = False
         self.collector: Collector | None = None
         self._steps_before_sample = 0
+        #: Whether the sample under way was asked for no number of steps or episodes.
+        self._is_plain_sample = False
         with self._starting(is_remote=bool(kwargs.get("worker_index"))):
             if (
                 not config.enable_env_runner_and_connector_v2
@@ -98,6 +113,7 @@ class ColumnarRunner(RemoteWorker):
                 "config.multi_agent(policies=..., policy_mapping_fn=...)."
             )
         self.env = make_group(first, make, config, bool(self.worker_index))
+        self._agent_names = AgentNames(possible_agents(first))
         self.num_envs = self.env.num_envs
         spaces = policy_spaces(
             first, config, lambda agent: config.policy_mapping_fn(agent, MultiAgentEpisode())
@@ -107,17 +123,22 @@ class ColumnarRunner(RemoteWorker):
         self.env.observation_space, self.env.action_space = shared
         self.env.single_observation_space, self.env.single_action_space = shared
         self.collector = Collector(self.env, self.lanes, self._observer(), self._first_seed())
-        arguments = {
-            "env_runner": self,
-            "metrics_logger": self.metrics,
-            "env": self.env,
-            "env_context": context,
-        }
+        self.env.settings.on_replaced = lambda index, alone: self._announce(
+            alone, context.copy_with_overrides(vector_index=index)
+        )
+        self._announce(self.env, context)
+
+    def _announce(self, env: Any, context: EnvContext) -> None:
         make_callback(
             "on_environment_created",
             self._callbacks,
-            config.callbacks_on_environment_created,
-            kwargs=arguments,
+            self.config.callbacks_on_environment_created,
+            kwargs={
+                "env_runner": self,
+                "metrics_logger": self.metrics,
+                "env": env,
+                "env_context": context,
+            },
         )
 
     def _first_seed(self) -> int | None:
@@ -140,6 +161,10 @@ class ColumnarRunner(RemoteWorker):
         own = self.collector.env_steps - self._steps_before_sample
         return int(self.num_env_steps_sampled_lifetime + own * (self.config.num_env_runners or 1))
 
+    def sample(self, **kwargs: Any) -> Any:
+        self._is_plain_sample = kwargs.get("num_episodes") is None
+        return super().sample(**kwargs)
+
     def _sample(
         self,
         *,
@@ -159,17 +184,11 @@ class ColumnarRunner(RemoteWorker):
         self._steps_before_sample = collector.env_steps
         collector.totals.clear()
         collector.needs_reset |= force_reset
-        with self._sampling(collector):
-            if num_timesteps is not None:
-                rollout = collector.collect_steps(
-                    num_timesteps, self.config.count_steps_by == "agent_steps"
-                )
-            else:
-                # As in RLlib, each evaluation meets the same episodes.
-                if self.config.in_evaluation:
-                    collector.seed = self._first_seed()
-                rollout = collector.collect_episodes(num_episodes or 0)
-        log_rollout(self.metrics, self.config, rollout)
+        with self._watched():
+            rollout = self._collect(collector, num_timesteps, num_episodes or 0)
+        log_rollout(self.metrics, self.config, rollout, self._agent_names)
+        if errors := self._new_errors():
+            self.metrics.log_value(NUM_ENV_STEP_FAILURES_LIFETIME, errors, reduce="lifetime_sum")
         for key, stage in (
             (RLMODULE_INFERENCE_TIMER, "policies"),
             (ENV_STEP_TIMER, "environments"),
@@ -179,6 +198,15 @@ class ColumnarRunner(RemoteWorker):
             )
         return self._episodes(rollout)
 
+    def _collect(self, collector: Collector, steps: int | None, episodes: int) -> Rollout:
+        if steps is not None:
+            return collector.collect_steps(steps, self.config.count_steps_by == "agent_steps")
+        if self.config.in_evaluation:  # As in RLlib, each evaluation meets the same episodes.
+            collector.seed = self._first_seed()
+        elif self._is_plain_sample:
+            return collector.collect_whole(episodes, "episodes")
+        return collector.collect_episodes(episodes)
+
     def _update_lanes(self, collector: Collector) -> None:
         """Modules can be added and removed between samples."""
         modules = self._modules()
@@ -187,16 +215,10 @@ class ColumnarRunner(RemoteWorker):
                 del self.lanes[module_id]
                 self.actors.pop(module_id, None)
                 collector.needs_reset = True
-        self._lane_modules, trained = modules, self.config.policies_to_train
+        self._lane_modules = modules
         for module_id, module in modules.items():
             if module_id not in self.lanes:
                 self.lanes[module_id] = self._lane(module_id, module)
-            lane = self.lanes[module_id]
-            if module_id in self.actors and isinstance(lane, ModelLane):
-                lookback = max(self.config.episode_lookback_horizon, int(module.is_stateful()))
-                collector.keep_steps(
-                    lane, trained is None or callable(trained) or module_id in trained, lookback
-                )
 
     def _lane(self, module_id: str, module: Any) -> Lane:
         config, index = self.config, self.worker_index or 0
@@ -215,7 +237,8 @@ class ColumnarRunner(RemoteWorker):
         actor = _RunnersActor(
             own, RandomActor(network.choices, config.normalize_actions, seed), self
         )
-        return ModelLane(network.choices, actor, config.normalize_actions, config.clip_actions)
+        log = Log(network.layout, max(config.episode_lookback_horizon, int(module.is_stateful())))
+        return ModelLane(network.choices, actor, config.normalize_actions, config.clip_actions, log)
 
     def _observer(self) -> Observer:
         raise NotImplementedError
@@ -237,7 +260,7 @@ class ColumnarEnvRunner(ColumnarRunner, SingleAgentEnvRunner):
         return {DEFAULT_MODULE_ID: self.module}
 
     def _episodes(self, rollout: Rollout) -> list[Any]:
-        return single_agent_episodes(rollout, self.actors)
+        return single_agent_episodes(rollout, self.actors, self.config.clip_rewards)
 
 
 class ColumnarMultiAgentEnvRunner(ColumnarRunner, MultiAgentEnvRunner):
@@ -250,4 +273,4 @@ class ColumnarMultiAgentEnvRunner(ColumnarRunner, MultiAgentEnvRunner):
         return dict(self.module.items())
 
     def _episodes(self, rollout: Rollout) -> list[Any]:
-        return multi_agent_episodes(rollout, self.actors)
+        return multi_agent_episodes(rollout, self.actors, self.config.clip_rewards)

@@ -9,7 +9,7 @@ from ray.rllib.utils.exploration import StochasticSampling
 from ray.rllib.utils.numpy import convert_to_numpy
 
 from rllib_ext.errors import SettingError
-from rllib_ext.inference.distributions import draw_actions
+from rllib_ext.inference.distributions import draw_actions, require_finite
 from rllib_ext.memory import Memory
 from rllib_ext.ragged import ActionLayout, RaggedBatch
 from rllib_ext.rollout.actors import Decision
@@ -44,9 +44,8 @@ class PolicyActor:
         self.last_actions = Memory([np.zeros(space.shape or (), space.dtype) for space in spaces])
         self.sees_rewards = PREV_REWARDS in views
 
-    def refresh(self, policy: Any) -> None:
-        """Before each sample. RLlib may have stored the policy away and made it anew."""
-        self.policy = policy
+    def refresh(self) -> None:
+        """Before each sample."""
 
     def decide(self, waiting: Waiting) -> Decision:
         slots, fresh = waiting.slots, waiting.fresh
@@ -85,6 +84,7 @@ class PolicyActor:
     ) -> tuple[Any, Any, dict[str, Any]]:
         given = self._input_dict(batch, inputs)
         actions, states, outputs = self.policy.compute_actions_from_input_dict(given, self.explore)
+        require_finite(outputs.get(SampleBatch.ACTION_DIST_INPUTS, 0.0))
         return actions, states, outputs
 
     def _input_dict(self, batch: RaggedBatch, inputs: dict[str, Any]) -> SampleBatch:
@@ -103,9 +103,7 @@ class GraphPolicyActor(PolicyActor):
         super().__init__(policy, actions)
         self.live = live
 
-    def refresh(self, policy: Any) -> None:
-        if policy is not self.policy:
-            self.policy, self.live = policy, LiveGraph(policy.model, self.live.rng)
+    def refresh(self) -> None:
         self.live.refresh()
 
     def values(self, batch: RaggedBatch, inputs: dict[str, Any]) -> np.ndarray:

@@ -150,8 +150,8 @@ def _postprocessed_one_by_one(worker: Any, rollout: Rollout, lanes: Any) -> dict
         actor = lanes[policy_id].actor
         for index, id_ in enumerate(fragment.trajectories.episode_ids.tolist()):
             alone, episode = fragment.trajectories.take([index]), rollout.records[id_]
-            life = episode.lives[alone.ranks[0]]
-            agents, key = by_episode[episode], agent_id(life)
+            life = rollout.lives[id_][alone.ranks[0]]
+            agents, key = by_episode[episode], agent_id(life.agent_id)
             # An agent that came back has a second trajectory.
             key = (key, life.rank) if key in agents else key
             columns = _columns(fragment, alone, actor, with_next=True)

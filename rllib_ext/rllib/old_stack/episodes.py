@@ -11,24 +11,24 @@ from ray.rllib.evaluation.metrics import RolloutMetrics
 from rllib_ext.rollout.collector import Rollout
 from rllib_ext.rollout.groups import Observer, Step
 from rllib_ext.rollout.ledger import FAILED
-from rllib_ext.rollout.records import AgentID, Episode, Life, PolicyID
+from rllib_ext.rollout.records import AgentID, Episode, PolicyID
 from rllib_ext.rollout.single_agent import POLICY_ID
 
 _SOLE_AGENT = (_DUMMY_AGENT_ID, POLICY_ID)
 
 
-def agent_id(life: Life) -> AgentID:
-    return _DUMMY_AGENT_ID if life.agent_id is None else life.agent_id
+def agent_id(own: AgentID) -> AgentID:
+    return _DUMMY_AGENT_ID if own is None else own
 
 
 def rollout_metrics(rollout: Rollout, timings: dict[str, float]) -> list[RolloutMetrics]:
-    """One for each episode that ended."""
+    """One for each episode that its environment brought to an end."""
     ended, found = rollout.ended[["id", "outcome", "length", "total_reward"]].tolist(), []
     for id_, outcome, length, total in ended:
         if outcome == FAILED:
-            found.append(RolloutMetrics(episode_faulty=True))
-        elif episode := rollout.records.get(id_):
-            view, by_agent = episode.view, dict(_agent_rewards(episode))
+            continue
+        if episode := rollout.records.get(id_):
+            view, by_agent = episode.view, _agent_rewards(episode)
             found.append(
                 RolloutMetrics(
                     length,
@@ -46,10 +46,8 @@ def rollout_metrics(rollout: Rollout, timings: dict[str, float]) -> list[Rollout
 
 
 def _agent_rewards(episode: Episode) -> dict[tuple[AgentID, PolicyID], float]:
-    rewards: dict[tuple[AgentID, PolicyID], float] = defaultdict(float)
-    for life in episode.lives:
-        rewards[agent_id(life), life.policy_id] += life.total_reward
-    return rewards
+    agents = episode.agents.items()
+    return {(agent_id(key), own.policy_id): own.reward for key, own in agents if own.lives}
 
 
 class EpisodeV2Observer(Observer):
@@ -99,11 +97,16 @@ class EpisodeV2Observer(Observer):
     def _update(self, episode: Episode, step: Step) -> None:
         view = episode.view
         view.total_env_steps = view.active_env_steps = episode.length
-        view.total_agent_steps = view.active_agent_steps = sum(life.steps for life in episode.lives)
-        view.total_reward, view.agent_rewards = episode.total_reward, _agent_rewards(episode)
+        view.total_agent_steps = view.active_agent_steps = sum(
+            own.steps for own in episode.agents.values()
+        )
+        view.total_reward, view.agent_rewards = (
+            episode.total_reward,
+            defaultdict(float, _agent_rewards(episode)),
+        )
         view.set_last_info("__common__", step.infos.get("__common__", {}))
-        for life in episode.lives:
-            own, known = life.agent_id, agent_id(life)
+        for life in episode.lives.values():
+            own, known = life.agent_id, agent_id(life.agent_id)
             view.agent_index(known)
             view._agent_to_policy[known], view._has_init_obs[known] = life.policy_id, True
             if own in step.observations:

@@ -1,24 +1,28 @@
 """RLlib's RolloutWorker, with the collector as its sampler."""
 
 import copy
+import sys
 from typing import Any
 
 from gymnasium.spaces import Discrete
 from ray.rllib.env import INPUT_ENV_SPACES
 from ray.rllib.env.base_env import BaseEnv
+from ray.rllib.evaluation.metrics import RolloutMetrics
 from ray.rllib.evaluation.rollout_worker import RolloutWorker, _update_env_seed_if_necessary
 from ray.rllib.policy.policy import PolicySpec
 from ray.rllib.policy.sample_batch import MultiAgentBatch
 from ray.rllib.utils.exploration import Exploration
 
 from rllib_ext.errors import SettingError
+from rllib_ext.models.encoder.meaning import require_meaning
 from rllib_ext.models.modelv2 import EntityModelV2, network_of, rows_space
 from rllib_ext.models.options import STORED, stored_layouts, with_spaces
 from rllib_ext.rollout.collector import Collector
 from rllib_ext.rollout.groups import EnvGroup
 from rllib_ext.rollout.lanes import Lane, ModelLane
+from rllib_ext.rollout.log import Log
 
-from ..environments import env_factory, make_group, policy_spaces
+from ..environments import env_factory, first_seed, make_group, policy_spaces
 from ..failures import RemoteWorker
 from ..heuristics import ScriptedPolicy, scripted_lane
 from ..hooks import EPISODE_HOOKS, overrides
@@ -58,6 +62,9 @@ class ColumnarRolloutWorker(RemoteWorker, RolloutWorker):
             if config.enable_env_runner_and_connector_v2:
                 raise SettingError("Call rllib_ext.configure after config.api_stack, not before.")
             refuse_unsupported(config)
+            # Each policy acts at every step, so none may be stored away and made anew.
+            config = copy.copy(config)
+            vars(config)["policy_map_capacity"] = sys.maxsize
             self._start(config, worker_index, **kwargs)
 
     def _start(self, config: Any, worker_index: int, spaces: Any = None, **kwargs: Any) -> None:
@@ -85,7 +92,7 @@ class ColumnarRolloutWorker(RemoteWorker, RolloutWorker):
             context = self.env_context.copy_with_overrides(vector_index=index)
             if validate:
                 validate(env, context)
-            _update_env_seed_if_necessary(env, self.seed, worker_index, index)
+            _update_env_seed_if_necessary(env, first_seed(config, worker_index), 0, index)
             self.callbacks.on_sub_environment_created(
                 worker=self, sub_environment=env, env_context=context
             )
@@ -102,6 +109,12 @@ class ColumnarRolloutWorker(RemoteWorker, RolloutWorker):
         observer = EpisodeV2Observer(self, self._watches_steps())
         self.collector = Collector(group, self.lanes, observer)
         self.input_reader = self.sampler = self
+        if self._evaluates_episodes:  # RLlib counts each sample as one episode.
+            self.total_rollout_fragment_length = 1
+
+    @property
+    def _evaluates_episodes(self) -> bool:
+        return bool(self.config.in_evaluation and self.config.batch_mode == "complete_episodes")
 
     def _watches_steps(self) -> bool:
         explorations = [getattr(policy, "exploration", None) for policy in self.policy_map.values()]
@@ -172,6 +185,7 @@ class ColumnarRolloutWorker(RemoteWorker, RolloutWorker):
             actor,
             settings["normalize_actions"],
             settings["clip_actions"],
+            Log(network.layout, in_rows=True),
         )
 
     def add_policy(self, policy_id: str, *args: Any, **kwargs: Any) -> Any:
@@ -198,20 +212,17 @@ class ColumnarRolloutWorker(RemoteWorker, RolloutWorker):
         """A whole sample. `RolloutWorker.sample` reads it from its `input_reader`, this worker."""
         collector, config = self.collector, self.config
         assert collector
-        for policy_id, lane in self.lanes.items():
+        for lane in self.lanes.values():
             if isinstance(lane, ModelLane) and isinstance(lane.actor, PolicyActor):
-                lane.actor.refresh(self.policy_map[policy_id])
-                collector.keep_steps(
-                    lane,
-                    callable(config.policies_to_train) or policy_id in self.get_policies_to_train(),
-                    in_rows=True,
-                )
-        cuts_episodes = config.batch_mode == "truncate_episodes"
-        collect = collector.collect_steps if cuts_episodes else collector.collect_whole
-        with self._sampling(collector):
-            rollout = collect(
-                self.total_rollout_fragment_length, config.count_steps_by == "agent_steps"
-            )
+                lane.actor.refresh()
+        steps, unit = self.total_rollout_fragment_length, config.count_steps_by
+        with self._watched():
+            if self._evaluates_episodes:
+                rollout = collector.collect_episodes(1, go_on=True)
+            elif config.batch_mode == "complete_episodes":
+                rollout = collector.collect_whole(steps, unit)
+            else:
+                rollout = collector.collect_steps(steps, unit == "agent_steps")
         milliseconds = 1000 / max(collector.totals["rounds"], 1)
         timings = {
             "mean_inference_ms": collector.totals["policies"] * milliseconds,
@@ -219,17 +230,27 @@ class ColumnarRolloutWorker(RemoteWorker, RolloutWorker):
         }
         batches = make_batches(self, rollout, self.lanes)
         self._unreported += rollout_metrics(rollout, timings)
+        self._unreported += [RolloutMetrics(episode_faulty=True)] * self._new_errors()
         return MultiAgentBatch(batches, rollout.env_steps)
 
     def get_metrics(self) -> list[Any]:
         metrics, self._unreported = self._unreported, []
         return metrics
 
+    def set_weights(self, *args: Any, **kwargs: Any) -> None:
+        super().set_weights(*args, **kwargs)
+        if self.collector and self.config.in_evaluation:  # Earlier weights began those under way.
+            self.collector.needs_reset = True
+
     def set_state(self, state: Any) -> None:
         for policy_id, stored in state["policy_states"].items():
             model = getattr(self.policy_map.get(policy_id), "model", None)
             if isinstance(model, EntityModelV2):
-                options = stored["policy_spec"]["config"]["model"]["custom_model_config"]
-                model.network.require_fingerprints(network_of(options).fingerprints)
+                theirs = network_of(stored["policy_spec"]["config"]["model"]["custom_model_config"])
+                require_meaning(theirs.meaning, model.network.meaning)
+                model.network.actions.scales_open_boxes = theirs.actions.scales_open_boxes
         super().set_state(state)
+        for policy in self.policy_map.values():  # Or its schedules would start over.
+            if not isinstance(policy, ScriptedPolicy):
+                policy.on_global_var_update({"timestep": int(policy.global_timestep)})
         self._awaits_weights = False

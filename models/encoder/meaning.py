@@ -1,0 +1,97 @@
+"""What a network's weights take observations and actions to mean.
+
+Weights of the right shapes may still be for other fields or options, so checkpoints store this.
+The most entities of a list, a mask and the `n` of a `Select` do not count: weights carry over.
+"""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+from zlib import crc32
+
+import numpy as np
+
+from rllib_ext.errors import FormatError
+from rllib_ext.ragged.layout import walk
+from rllib_ext.ragged.leaves import Categories, Leaf, Numbers
+from rllib_ext.ragged.lists import Characters, ListNode
+from rllib_ext.ragged.paths import column_name
+
+if TYPE_CHECKING:
+    from .network import EntityNetwork
+
+
+def meaning_of(network: "EntityNetwork") -> dict[str, str]:
+    """By each option, field and part of the action, what it is."""
+    options = network.options
+    names = ["width", "position", "attention_layers"] + ["attention_heads"] * bool(
+        network.attention
+    )
+    meaning = {f"the option {name!r}": str(getattr(options, name)) for name in names}
+    for path, node in walk(network.layout.root):
+        name = column_name(path)
+        if path[:1] == network.choices.mask_path:
+            continue
+        if isinstance(node, Characters):
+            meaning[name] = f"Text of {_short(np.array(list(node.alphabet)))}"
+        elif isinstance(node, ListNode):
+            meaning[name] = "a list"
+        elif isinstance(node, Leaf):
+            encoder = network.described.get(path)
+            meaning[name] = _leaf(node) + (f" ({encoder})" if encoder else "")
+    for path, origin in network.origins.items():
+        meaning[f"the option 'relative' of {column_name(path)}"] = origin
+    for limits in network.choices.limits:
+        meaning[limits.part.name] = (
+            _leaf(limits.part.leaf)
+            if limits.target is None
+            else f"a Select from {column_name(limits.target)}"
+        )
+    return meaning
+
+
+def _leaf(leaf: Leaf) -> str:
+    if isinstance(leaf, Numbers):
+        low, high = (_short(bound.astype(np.float32)) for bound in leaf.effective_bounds)
+        kind = "floats" if leaf.stored_dtype.kind == "f" else "integers"
+        return f"a Box of {kind}, shaped {leaf.shape}, scaled from {low} to {high}"
+    if isinstance(leaf, Categories):
+        return f"{_short(leaf.counts)} categories from {_short(leaf.starts)}, shaped {leaf.shape}"
+    return str(leaf)
+
+
+def _short(array: np.ndarray) -> str:
+    values = array.ravel().tolist()
+    if len(set(values)) == 1:
+        return str(values[0])
+    return str(values) if len(values) <= 8 else f"{values[:4]}... #{crc32(repr(values).encode()):x}"
+
+
+def require_meaning(stored: Mapping[str, str], own: Mapping[str, str]) -> None:
+    changes = [
+        f"{name} was {stored.get(name, 'absent')}, and is {own.get(name, 'absent')} here"
+        for name in {**stored, **own}
+        if stored.get(name) != own.get(name)
+    ]
+    if changes:
+        more = f"; and {len(changes) - 3} more" if len(changes) > 3 else ""
+        what = {"obs": "another space of observations", "act": "another space of actions"}.get(
+            changes[0][:3], "other options"
+        )
+        raise FormatError(f"The checkpoint is for {what}: {'; '.join(changes[:3])}{more}.")
+
+
+def require_format_1_checksums(stored: list[int], network: "EntityNetwork") -> None:
+    """An RLModule's state of format 1 holds only a checksum of each space."""
+    weights = network.weights
+    constants = {k: v for k, v in weights.constants.items() if k != network.head.floor}
+    scaling = sorted((name, value.tolist()) for name, value in constants.items())
+    shapes = sorted((name, initial.shape) for name, initial in weights.trainable.items())
+    fields = [(field.path, field.width) for field in network.root.fields if hasattr(field, "path")]
+    actions = [
+        (limits.part.path, str(limits.part.leaf) if limits.target is None else limits.target)
+        for limits in network.choices.limits
+    ]
+    own = {"observations": (scaling, shapes, fields), "actions": actions}
+    for checksum, (which, facts) in zip(stored, own.items(), strict=True):
+        if checksum != crc32(repr(facts).encode()):
+            raise FormatError(f"The checkpoint is for another space of {which}, or other options.")

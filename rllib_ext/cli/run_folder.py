@@ -1,0 +1,39 @@
+"""The files of a run that are not Tune's."""
+
+import shutil
+from pathlib import Path
+
+from rllib_ext.errors import InputError
+from rllib_ext.rllib.checkpoints import checkpoints_by_trial
+
+RUN_FILE = "run.json"
+#: Below this many free bytes, a disk counts as full.
+_LEAST_FREE = 1 << 20
+
+
+def trial_number(trial_id: str) -> int:
+    return int(trial_id.rpartition("_")[2])
+
+
+def write_whole(path: Path, text: str) -> None:
+    """A failure leaves the file as it was."""
+    (draft := path.with_name(f".{path.name}")).write_text(text, "utf-8")
+    draft.replace(path)
+
+
+def prune(run: Path, trial: int, keep: int) -> None:
+    """Tune counts only the checkpoints since the run was last resumed."""
+    folders = checkpoints_by_trial(run).get(trial, [])
+    for folder in folders[keep:]:
+        if folder.parent != folders[0].parent:
+            shutil.rmtree(folder)
+
+
+def require_free_space(*folders: Path) -> None:
+    """Where a write fails, Tune raises whatever the half-written file leads to."""
+    for folder in filter(Path.exists, folders):
+        if shutil.disk_usage(folder).free < _LEAST_FREE:
+            raise InputError(
+                f"No space left on the disk that holds {folder}. The earlier checkpoints are kept: "
+                "make room, and add --resume."
+            )

@@ -1,0 +1,223 @@
+"""Sees that an algorithm that is not learning says so, and that it saves nothing broken."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NoReturn
+
+from ray.rllib.env.env_runner import NUM_ENV_STEP_FAILURES_LIFETIME
+from ray.rllib.utils import metrics as keys
+
+from rllib_ext.errors import DivergenceError, NoProgressError
+from rllib_ext.local_ray import start_unless_given
+
+from .divergence import diverged_policies
+from .learner_threads import watch_learner_threads
+from .new_stack.learner_state import learner_state, set_learner_state
+from .new_stack.process_group import process_group_on_loopback
+from .new_stack.replay import use_columnar_replay
+from .refusals import algorithm_name, defaults_of, refuse_unsupported, settle
+
+logger = logging.getLogger(__name__)
+
+#: The key of what is added to an algorithm's state, and of the errors in a result.
+STATE_KEY, ERRORS_KEY = "rllib_ext", "errors"
+#: How often each worker may be restarted, or a sample come back empty, with no step in between.
+_MOST_TRIES = 3
+#: In seconds. RLlib's timeouts have no value for "never" that all of them accept.
+_A_MONTH = 30 * 24 * 3600
+
+
+def has_fast_sampler(config: Any) -> bool:
+    return hasattr(getattr(config, "env_runner_cls", None), "_awaits_weights")
+
+
+class Supervisor:
+    """Each public method stands in for the algorithm's of that name, which it gets as `own`."""
+
+    def __init__(self, algo: Any) -> None:
+        self.algo = algo
+        self.last_checkpoint: str | None = None
+        self._errors: dict[str, Any] = {"count": 0, "first_traceback": ""}
+        self._failures, self._is_watching = 0, False
+        self._require_learners_alive: Callable[[], None] = lambda: None
+        #: At the last progress: the steps, the restarts and the time. Then the empty samples since.
+        self._progress, self._empty_samples = (-1, 0, time.monotonic()), 0
+
+    def setup(self, own: Callable[..., None], given: Any) -> None:
+        config = self.algo.config
+        start_unless_given()
+        with _unfrozen(config):
+            if has_fast_sampler(config):
+                refuse_unsupported(config)
+            settle(config)
+            _wait_for_slow_environments(config)
+        with process_group_on_loopback():
+            own(given)
+        if has_fast_sampler(config) and self.algo.local_replay_buffer is not None:
+            use_columnar_replay(algorithm=self.algo)
+
+    def train(self, own: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        algo = self.algo
+        if not self._is_watching:  # Subclasses start their threads after `Algorithm.setup`.
+            self._require_learners_alive, self._is_watching = watch_learner_threads(algo), True
+            algo.training_step = partial(self._training_step, algo.training_step)
+        try:
+            result = own()
+        except DivergenceError as error:
+            self._raise_diverged(str(getattr(error, "cause", error)), error)
+        except Exception as error:
+            try:  # torch's distributions, for one, raise their own error on such weights.
+                self._require_finite()
+            except DivergenceError as diverged:
+                raise diverged from error
+            except Exception:
+                logger.debug("The weights could not be checked.", exc_info=True)
+            raise
+        self._require_finite()
+        self._add_errors(result)
+        return result
+
+    def save_checkpoint(self, own: Callable[[str], None], checkpoint_dir: str) -> None:
+        if not self.algo.config.enable_rl_module_and_learner:  # Else `save_to_path` follows.
+            self._require_finite()
+        own(checkpoint_dir)
+        self.last_checkpoint = str(checkpoint_dir)
+
+    def save_to_path(self, own: Callable[..., str], *args: Any, **kwargs: Any) -> str:
+        self._require_finite()
+        self.last_checkpoint = own(*args, **kwargs)
+        return self.last_checkpoint
+
+    def get_state(
+        self, own: Callable[..., dict[str, Any]], components: Any = None, **kwargs: Any
+    ) -> Any:
+        algo, state = self.algo, own(components, **kwargs)
+        if components is None:
+            state[STATE_KEY] = {
+                "learner": next(iter(algo.learner_group.foreach_learner(learner_state))).get()
+            }
+            if getattr(algo.config, "store_buffer_in_checkpoints", False):
+                buffer = algo.local_replay_buffer
+                state[STATE_KEY]["replay_buffers"] = {type(buffer).__name__: buffer.get_state()}
+        return state
+
+    def set_state(self, own: Callable[[Any], None], state: dict[str, Any]) -> None:
+        own(state)
+        algo, added = self.algo, state.get(STATE_KEY, {})
+        if "learner" in added:
+            restore = partial(set_learner_state, state=added["learner"], steps=self._steps())
+            for result in algo.learner_group.foreach_learner(restore):
+                result.get()
+        if stored := added.get("replay_buffers", {}).get(type(algo.local_replay_buffer).__name__):
+            algo.local_replay_buffer.set_state(stored)
+
+    def _require_finite(self) -> None:
+        if diverged := diverged_policies(self.algo):
+            self._raise_diverged(
+                f"Training has diverged: the weights of {', '.join(diverged)} are not finite. "
+                "Try a lower learning rate, or set grad_clip."
+            )
+
+    def _raise_diverged(self, message: str, cause: Exception | None = None) -> NoReturn:
+        if self.last_checkpoint and os.path.exists(self.last_checkpoint):
+            message += f" The last good checkpoint is {self.last_checkpoint}."
+        raise DivergenceError(message) from cause
+
+    def _steps(self) -> int:
+        if self.algo.config.enable_env_runner_and_connector_v2:
+            key = (keys.ENV_RUNNER_RESULTS, keys.NUM_ENV_STEPS_SAMPLED_LIFETIME)
+            return int(self.algo.metrics.peek(key, default=0))
+        return int(self.algo._counters[keys.NUM_ENV_STEPS_SAMPLED])
+
+    def _training_step(self, own: Callable[[], Any]) -> Any:
+        config, workers = self.algo.config, self.algo.env_runner_group
+        self._require_learners_alive()
+        if not workers.num_remote_workers():
+            return own()
+        if not workers.num_healthy_remote_workers():  # APPO would turn to its local one, and fail.
+            self._require_progress(workers)
+            time.sleep(0.1)
+            return None if config.enable_env_runner_and_connector_v2 else {}
+        limit = config.sample_timeout_s
+        if has_fast_sampler(config):  # Its workers time each call, so a sample may take any time.
+            vars(config)["sample_timeout_s"] = None
+        try:
+            result = own()
+        finally:
+            vars(config)["sample_timeout_s"] = limit
+        self._require_progress(workers)
+        return result
+
+    def _require_progress(self, workers: Any) -> None:
+        config, steps, restarts = (
+            self.algo.config,
+            self._steps(),
+            workers.num_remote_worker_restarts(),
+        )
+        if steps != self._progress[0]:
+            self._progress, self._empty_samples = (steps, restarts, time.monotonic()), 0
+            return
+        _, earlier_restarts, since = self._progress
+        limit = f"sample_timeout_s={config.sample_timeout_s}"
+        if restarts - earlier_restarts >= _MOST_TRIES * workers.num_remote_workers():
+            raise NoProgressError(
+                f"Training makes no steps: its workers died {restarts - earlier_restarts} times "
+                f"without a sample. One call of the environment takes longer than {limit}, or it "
+                "crashes the process or runs out of memory."
+            )
+        if not workers.num_healthy_remote_workers():
+            if time.monotonic() - since > config.env_runner_restore_timeout_s:
+                raise NoProgressError(
+                    "Training makes no steps: no worker came back within "
+                    f"env_runner_restore_timeout_s={config.env_runner_restore_timeout_s}."
+                )
+        elif not has_fast_sampler(config) and not hasattr(config, "vtrace"):
+            self._empty_samples += 1
+            if self._empty_samples >= _MOST_TRIES:
+                raise NoProgressError(
+                    f"Training makes no steps: on RLlib's own sampler, a sample takes longer "
+                    f"than {limit}."
+                )
+
+    def _add_errors(self, result: dict[str, Any]) -> None:
+        """Those that environments raised and workers survived, which would else show nowhere."""
+        sampled, errors = result.get(keys.ENV_RUNNER_RESULTS, {}), self._errors
+        failures = sampled.get(NUM_ENV_STEP_FAILURES_LIFETIME, 0)
+        has_news = failures > self._failures or sampled.get("num_faulty_episodes")
+        if has_news and has_fast_sampler(self.algo.config):
+            self._failures = failures
+            for count, trace in self.algo.env_runner_group.foreach_env_runner(_take_errors):
+                errors["count"] += count
+                if trace and not errors["first_traceback"]:
+                    errors["first_traceback"] = trace
+                    logger.warning("An environment failed, and its episode was dropped:\n%s", trace)
+        if errors["count"]:
+            result[ERRORS_KEY] = dict(errors)
+
+
+def _take_errors(worker: Any) -> Any:
+    return worker.take_errors()
+
+
+def _wait_for_slow_environments(config: Any) -> None:
+    """RLlib would end an iteration or an evaluation with no steps, or its learner thread."""
+    if config.num_env_runners and not config.min_sample_timesteps_per_iteration:
+        config.min_sample_timesteps_per_iteration = 1
+    if (algorithm := algorithm_name(config)) and has_fast_sampler(config):
+        defaults = defaults_of(algorithm, config.enable_env_runner_and_connector_v2)
+        for name in defaults.keys() & {"evaluation_sample_timeout_s", "learner_queue_timeout"}:
+            if getattr(config, name) == defaults[name]:
+                setattr(config, name, _A_MONTH)
+
+
+@contextmanager
+def _unfrozen(config: Any) -> Iterator[None]:
+    config._is_frozen = False
+    try:
+        yield
+    finally:
+        config._is_frozen = True
