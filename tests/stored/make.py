@@ -16,6 +16,7 @@ from ray.rllib.algorithms.sac import SACConfig
 
 import rllib_ext
 from rllib_ext.envs.tasks import Homing, KeyHolder
+from tests.rllib.test_training import EVERYTHING
 from tests.stored.tasks import Orders, questions
 
 SMALL = {"fcnet_hiddens": [16]}
@@ -56,6 +57,7 @@ def replaying(config, env, **settings):
 
 
 CONFIGS = {
+    "checkpoint": ppo(KeyHolder, "rlmodule"),
     "modelv2_torch": ppo(KeyHolder, "torch"),
     "modelv2_tf": ppo(KeyHolder, "tf2"),
     "dqn": replaying(DQNConfig(), KeyHolder, lr=5e-3, epsilon=[[0, 1.0], [6000, 0.01]]),
@@ -67,8 +69,8 @@ CONFIGS = {
 
 def make_checkpoint(name, folder):
     config = CONFIGS[name].env_runners(num_env_runners=0, num_envs_per_env_runner=16)
-    config = rllib_ext.configure(config.training(gamma=0).debugging(seed=0), width=8)
-    algo = config.build_algo()
+    config.training(gamma=0).debugging(seed=0)
+    algo = rllib_ext.configure(config, width=8, mask_order="sorted").build_algo()
     for _ in range(1 if name.startswith("orders") else 14):
         result = algo.train()
     print(name, result["env_runners"]["episode_return_mean"], flush=True)
@@ -77,6 +79,8 @@ def make_checkpoint(name, folder):
     (folder / "actions.json").write_text(json.dumps(actions, default=np.ndarray.tolist))
     rllib_ext.export(algo, folder / "policy.onnx")
     algo.stop()
+    if name == "checkpoint":
+        shutil.move(folder / "policy.onnx", folder.parent)
 
 
 def make_run(name, folder):
@@ -91,6 +95,8 @@ def make_run(name, folder):
 
 if __name__ == "__main__":
     out = Path(sys.argv[1]).resolve()
+    schema = rllib_ext.Layout(EVERYTHING["observations"]).schema()
+    (out / "schema.json").write_text(json.dumps(schema))
     rllib_ext.start_local_ray()
     for name in sys.argv[2:] or [*CONFIGS, *EXPERIMENTS]:
         (make_checkpoint if name in CONFIGS else make_run)(name, out / name)
