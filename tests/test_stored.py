@@ -31,8 +31,8 @@ CHECKPOINTS = {
     "modelv2_tf": (KeyHolder, 7.5),
     "dqn": (KeyHolder, 7.5),
     "sac": (Homing, 3.0),  # Format 1 did not store its temperature, so it explores anew.
-    "orders_rlmodule": (Orders, -8),
-    "orders_modelv2": (Orders, -8),
+    "orders_rlmodule": (Orders, -30),
+    "orders_modelv2": (Orders, -30),
 }
 
 
@@ -84,7 +84,9 @@ def test_a_checkpoint_acts_as_it_did_and_trains_on(folder, name, build, tmp_path
         acts_as_before(compute_actions(source, seen))
     for path in (saved / "policy.onnx", export(saved, tmp_path / "anew.onnx")):
         acts_as_before(ModelRunner(path, deterministic=True).act(dict(enumerate(seen))).values())
-    assert mean_return(algo.train()) > least
+    assert (earned := mean_return(algo.train())) > least
+    if task is Orders:  # Unscaled, its `size` stays near 0. Scaled, it centres on -4.
+        assert (earned > -8) == (folder.name == "1")
 
 
 @each_version

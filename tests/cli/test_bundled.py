@@ -3,6 +3,7 @@ import pytest
 from rllib_ext.cli.building import first_config, league_of
 from rllib_ext.cli.experiment import bundled, load
 from rllib_ext.cli.playing import Lineup
+from rllib_ext.cli.scores import Scores
 from rllib_ext.errors import SettingError
 from rllib_ext.rllib.trained import Trained
 from tests.support import STACKS, train_until_changed, weights_of
@@ -36,9 +37,10 @@ def test_self_play_freezes_snapshots_and_rates_them(build, tmp_path, stack):
         config["model"] = config.pop("model_config")
         del config["use_kl_loss"]
     algo, league = build(first_config(experiment)), league_of(experiment)
+    scores = Scores(algo.config)
     for iteration in (1, 2, 3):
         algo.train()
-        standings = league.after_iteration(algo)
+        standings = league.after_iteration(algo, scores.take_games(algo))
         if iteration == 2:
             frozen = weights_of(algo, "main")
     assert (weights_of(algo, "main") != frozen).any()
