@@ -10,9 +10,9 @@ from torch import nn
 
 from rllib_ext import ModelRunner, configure, export
 from rllib_ext.envs.tasks import Twins
+from rllib_ext.models.backends.torch_ops import TorchOps
 from rllib_ext.models.encoder import EntityNetwork
 from rllib_ext.models.options import Options
-from rllib_ext.models.torch_ops import TorchOps
 
 from .relic import scenes
 from .timing import rate, rates, show

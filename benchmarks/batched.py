@@ -35,7 +35,7 @@ def _overhead_share(case, contender, seconds=15):
     algo, spent = case.config(contender).build_algo(), [0.0]
     sampled(algo)
     collector = algo.env_runner.collector
-    (lane,), (env,) = collector.lanes.values(), collector.envs.envs
+    (sampler,), (env,) = collector.samplers.values(), collector.envs.envs
 
     def time_calls(owner, name, wait=lambda result: result):
         function = getattr(owner, name)
@@ -51,9 +51,9 @@ def _overhead_share(case, contender, seconds=15):
         time_calls(env, "_step", block_until_ready)
     else:
         time_calls(env, "step")
-    time_calls(lane.actor, "decide")
+    time_calls(sampler.actor, "decide")
     if contender == "modelv2":
-        time_calls(lane.actor, "values")
+        time_calls(sampler.actor, "values")
     gc.collect()  # What building left behind.
     started = time.perf_counter()
     while (elapsed := time.perf_counter() - started) < seconds:

@@ -10,9 +10,9 @@ from functools import partial
 import numpy as np
 
 from rllib_ext import configure
-from rllib_ext.cli.building import first_config
-from rllib_ext.cli.experiment import load
 from rllib_ext.envs import tasks
+from rllib_ext.experiments.building import first_config
+from rllib_ext.experiments.experiment import load
 
 from . import timing
 from .training import Case

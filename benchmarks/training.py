@@ -19,7 +19,7 @@ from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 from ray.rllib.policy.policy import Policy, PolicySpec
 
 from rllib_ext import configure
-from rllib_ext.cli.settings import algorithm_config
+from rllib_ext.experiments.settings import algorithm_config
 
 from . import workloads
 from .timing import rate, rates, show
@@ -45,7 +45,7 @@ class Case:
     settings: dict = field(default_factory=dict)
     model: dict = field(default_factory=dict)
 
-    def config(self, contender: str) -> Any:
+    def stock_config(self, contender: str) -> Any:
         new = contender in _NEW_STACK
         settings = {
             "enable_rl_module_and_learner": new,
@@ -65,7 +65,10 @@ class Case:
         is_padded = (
             {"padded": True} if contender.startswith("padded") and callable(self.env) else {}
         )
-        config.environment(self.env, env_config=self.env_config | is_padded)
+        return config.environment(self.env, env_config=self.env_config | is_padded)
+
+    def config(self, contender: str) -> Any:
+        config = self.stock_config(contender)
         if self.env is workloads.Crowd:
             return _half_scripted(config, contender)
         return configure(config) if contender in OURS else config
@@ -76,7 +79,7 @@ class Case:
             _show(f"{name}, end to end, steps/s", {key: self._alone(key) for key in contenders})
             return
         algos = {key: self.config(key).build_algo() for key in contenders}
-        trained = rates({key: _training(algo) for key, algo in algos.items()})
+        trained = rates({key: training(algo) for key, algo in algos.items()})
         _show(
             f"{name}, sampling, steps/s", rates({k: partial(sampled, a) for k, a in algos.items()})
         )
@@ -101,10 +104,10 @@ def sampled(algo: Any) -> int:
 
 
 def end_to_end(algo: Any) -> float:
-    return rate(_training(algo), seconds=5 if hasattr(algo.config, "vtrace") else 2)
+    return rate(training(algo), seconds=5 if hasattr(algo.config, "vtrace") else 2)
 
 
-def _training(algo: Any) -> Callable[[], int]:
+def training(algo: Any) -> Callable[[], int]:
     """APPO and IMPALA may sample what they never learn from, so their trained steps count."""
     is_async, done = hasattr(algo.config, "vtrace"), 0
 
@@ -169,7 +172,7 @@ def roomy(name: str) -> None:
         algos = {
             size: Case(env_config={"size": size}).config(contender).build_algo() for size in sizes
         }
-        for phase, work in (("sampling", lambda a: partial(sampled, a)), ("end to end", _training)):
+        for phase, work in (("sampling", lambda a: partial(sampled, a)), ("end to end", training)):
             found = rates({size: work(algo) for size, algo in algos.items()})
             show(f"{name}, {contender}, {phase}, steps/s", {"roomy": found.pop("roomy")}, found)
         for algo in algos.values():

@@ -4,6 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .backends.tf_encoder import TFActionHead as TFActionHead
+    from .backends.tf_encoder import TFEntityEncoder as TFEntityEncoder
+    from .backends.torch_encoder import ActionHead as ActionHead
+    from .backends.torch_encoder import EntityEncoder as EntityEncoder
     from .q_modules import EntityDQNModule as EntityDQNModule
     from .q_modules import EntitySACModule as EntitySACModule
     from .rl_module import EntityRLModule as EntityRLModule
@@ -13,6 +17,10 @@ if TYPE_CHECKING:
     from .torch_rpg import CustomTorchRPGModel as CustomTorchRPGModel
 
 _HOMES = {
+    "ActionHead": "backends.torch_encoder",
+    "EntityEncoder": "backends.torch_encoder",
+    "TFActionHead": "backends.tf_encoder",
+    "TFEntityEncoder": "backends.tf_encoder",
     "CustomTFRPGModel": "tf_rpg",
     "CustomTorchRPGModel": "torch_rpg",
     "EntityDQNModule": "q_modules",

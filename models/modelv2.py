@@ -10,13 +10,13 @@ from ray.rllib.policy.sample_batch import SampleBatch
 from ray.rllib.utils.spaces.space_utils import get_original_space
 
 from rllib_ext.errors import ObservationError, SettingError
-from rllib_ext.ragged import Layout
+from rllib_ext.ragged import Layout, RaggedBatch
 
-from .encoder import EntityNetwork, Run, Tensor
-from .encoder.history import coded_action, coded_width
+from .encoder import EntityNetwork, ForwardPass, Tensor
+from .encoder.last_action import coded_action, coded_width
+from .encoder.unpadding import unpad
 from .model_keys import check_modelv2_config
 from .options import STORED, read_options, stored_layouts, with_spaces
-from .padding import unpad
 from .stock_sampler import CheckedObservations
 
 
@@ -55,8 +55,9 @@ class EntityModelV2(CheckedObservations):
         check_modelv2_config(model_config, on_fast_sampler=False)
         config = {**model_config.get("custom_model_config", {}), **options}
         if "observations" not in config.get(STORED, {}):
-            if config.get("tables"):
-                raise SettingError("The option 'tables' needs the sampler of rllib_ext.configure.")
+            if config.get("tables") or config.get("history", 1) != 1:
+                name = "tables" if config.get("tables") else "history"
+                raise SettingError(f"The option {name!r} needs the sampler of rllib_ext.configure.")
             config = with_spaces(config, get_original_space(obs_space), action_space)
             if "custom_model_config" in model_config and model_config is not MODEL_DEFAULTS:
                 model_config["custom_model_config"] = config  # A checkpoint stores this.
@@ -85,24 +86,25 @@ class EntityModelV2(CheckedObservations):
                 requirement.space = action_space
             self.view_requirements.setdefault(name, requirement)
 
-    def encode_rows(self, rows: Any) -> tuple[Tensor, Run]:
-        raise NotImplementedError
-
-    def require_startup(self, rows: Any) -> None:
-        if self.started:
-            raise ObservationError(
-                f"This policy reads packed observations, not {type(rows).__name__} values. Pass "
-                "`layout.pack(observations).to_rows()`, or call rllib_ext.compute_actions."
-            )
+    def encode_rows(self, rows: Any) -> tuple[Tensor, ForwardPass]:
+        if not isinstance(rows, RaggedBatch) and not self.ops.are_rows(rows):
+            if self.started:
+                raise ObservationError(
+                    f"This policy reads packed observations, not {type(rows).__name__} values. "
+                    "Pass `layout.pack(observations).to_rows()`, or call rllib_ext.compute_actions."
+                )
+            rows = self.ops.blank_rows(rows)
+        encoded: tuple[Tensor, ForwardPass] = self.ops.encode(rows)
+        return encoded
 
     def forward(self, input_dict: Any, state: list[Tensor], seq_lens: Tensor) -> tuple[Tensor, Any]:
         observations = input_dict[SampleBatch.OBS]
         if self.reads_rows:
-            features, run = self.encode_rows(observations)
+            features, forward = self.encode_rows(observations)
         else:
-            columns = list(unpad(self.ops, self.network.layout.root, observations))
-            features, run = self.network.encode(self.ops, columns)
-        if run.forbidden is not None and not self.takes_masks:
+            forward, _ = unpad(self.ops, self.network.layout, observations)
+            features = self.network.features(forward)
+        if forward.forbidden is not None and not self.takes_masks:
             raise SettingError("custom_action_dist cannot be combined with a mask in info.")
         inputs = {"obs": features, "obs_flat": features}
         for name in (SampleBatch.PREV_ACTIONS, SampleBatch.PREV_REWARDS):
@@ -113,7 +115,7 @@ class EntityModelV2(CheckedObservations):
             last = actions.leaves(inputs[SampleBatch.PREV_ACTIONS])
             inputs[SampleBatch.PREV_ACTIONS] = coded_action(self.ops, actions, last)
         outputs, state = self.backbone.forward(inputs, state, seq_lens)
-        return self.network.head.logits(run, outputs), state
+        return self.network.head.logits(forward, outputs), state
 
     def value_function(self) -> Tensor:
         return self.backbone.value_function()

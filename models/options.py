@@ -1,67 +1,83 @@
 """The options of the entity model, and the spaces that it was built for."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, TypedDict
 
-from rllib_ext.errors import FormatError, SettingError, suggestion
-from rllib_ext.ragged import ActionLayout, Choices, Layout
+from pydantic import Field
+
+from rllib_ext.actions import ActionLayout, Choices
+from rllib_ext.errors import FormatError, SettingError
+from rllib_ext.ragged import Layout
 from rllib_ext.ragged.custom import Conversion, conversions
-from rllib_ext.ragged.masks import ORDERS
 from rllib_ext.ragged.schema import from_schema, to_schema
+from rllib_ext.ragged.steps import MAX_HISTORY
+from rllib_ext.validation import Positive, Text, validate
 
 #: Of checkpoints. It covers the options, the names and meaning of weights, and pickled class names.
 FORMAT_VERSION = 2
+_BY_FIELD = Field(description="a mapping from fields, as docs/models.md shows")
+
+
+class EncoderOptions(TypedDict, total=False):
+    """The options that concern observations. `docs/models.md` explains each."""
+
+    width: int
+    position: bool
+    history: int
+    attention_layers: int
+    attention_heads: int
+    relative: Mapping[str, str | int]
+    ignore: Sequence[str]
+    tables: Mapping[str, Mapping[str, Any]]
+    encoders: Mapping[str, Callable[..., Any]]
+    action_mask_key: str
+
+
+class ModelOptions(EncoderOptions, total=False):
+    """What `configure` takes as keywords."""
+
+    select: str | Mapping[str, str]
+    mask_order: str | None
+
+
+#: The options that say how spaces are read, and so hold for a model of the user's own too.
+SPACE_OPTIONS = ("ignore", "tables", "select", "action_mask_key", "mask_order", "history")
 
 
 @dataclass(frozen=True)
 class Options:
-    """What `configure` takes as keywords. `docs/models.md` explains each."""
+    """`ModelOptions`, checked and with their defaults."""
 
-    width: int = 32
-    position: bool = True
-    attention_layers: int = 0
-    attention_heads: int = 2
-    relative: Mapping[str, str | int] = field(default_factory=dict)
-    ignore: Sequence[str] = ()
-    tables: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    select: str | Mapping[str, str] = field(default_factory=dict)
-    encoders: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
-    action_mask_key: str = "action_mask"
-    mask_order: str | None = None
-
-    def __post_init__(self) -> None:
-        for name, least in (("width", 1), ("attention_layers", 0), ("attention_heads", 1)):
-            value = getattr(self, name)
-            self._require(name, type(value) is int and value >= least, f"an integer from {least}")
-        self._require("position", isinstance(self.position, bool), "true or false")
-        self._require("mask_order", self.mask_order in (None, *ORDERS), " or ".join(ORDERS))
-        self._require("ignore", isinstance(self.ignore, list | tuple), "a list of fields")
-        for name, kind in (("relative", str | int), ("tables", Mapping), ("encoders", Callable)):
-            value = getattr(self, name)
-            fits = isinstance(value, Mapping) and all(isinstance(v, kind) for v in value.values())  # type: ignore[arg-type]
-            self._require(name, fits, "a mapping from fields, as docs/models.md shows")
-        self._require(
-            "select", isinstance(self.select, str | Mapping), "a list's name, or a mapping to such"
-        )
-        if self.attention_layers:
-            divides = self.width % self.attention_heads == 0
-            self._require("attention_heads", divides, f"a divisor of width={self.width}")
-
-    def _require(self, name: str, fits: bool, wanted: str) -> None:
-        if not fits:
-            raise SettingError(
-                f"The option {name!r} must be {wanted}, not {getattr(self, name)!r}."
-            )
+    width: Positive = 32
+    position: Annotated[bool, Field(description="true or false")] = True
+    history: Annotated[
+        int, Field(ge=1, le=MAX_HISTORY, description=f"an integer from 1 to {MAX_HISTORY}")
+    ] = 1
+    attention_layers: Annotated[int, Field(ge=0, description="an integer from 0")] = 0
+    attention_heads: Positive = 2
+    relative: Annotated[Mapping[Any, str | int], _BY_FIELD] = field(default_factory=dict)
+    ignore: Annotated[list[Any] | tuple[Any, ...], Field(description="a list of fields")] = ()
+    tables: Annotated[Mapping[Any, Mapping[str, Any]], _BY_FIELD] = field(default_factory=dict)
+    select: Annotated[
+        str | Mapping[Any, Any], Field(description="a list's name, or a mapping to such")
+    ] = field(default_factory=dict)
+    encoders: Annotated[Mapping[Any, Callable[..., Any]], _BY_FIELD] = field(default_factory=dict)
+    action_mask_key: Text = "action_mask"
+    mask_order: Annotated[
+        Literal["declared", "sorted"] | None, Field(description="declared or sorted")
+    ] = None
 
     @classmethod
     def parse(cls, options: Mapping[str, Any]) -> "Options":
-        known = [option.name for option in fields(cls)]
-        for name in options.keys() - known:
+        validate(cls, options, "The entity model has no option", "The option {!r}".format)
+        parsed = cls(**options)
+        if parsed.attention_layers and parsed.width % parsed.attention_heads:
             raise SettingError(
-                f"The entity model has no option {name!r}. {suggestion(name, known)}"
+                f"The option 'attention_heads' must be a divisor of width={parsed.width}, not "
+                f"{parsed.attention_heads}."
             )
-        return cls(**options)
+        return parsed
 
     def layout(self, space: Any) -> Layout:
         return Layout(space, ignore=self.ignore, tables=self.tables)

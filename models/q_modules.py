@@ -1,8 +1,10 @@
 """The entity model for DQN and SAC."""
 
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from ray.rllib.algorithms.dqn.dqn_catalog import DQNCatalog
 from ray.rllib.algorithms.dqn.torch.default_dqn_torch_rl_module import DefaultDQNTorchRLModule
@@ -12,13 +14,16 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.models.base import ENCODER_OUT
 from torch import Tensor, nn
 
+from rllib_ext.actions.choices import FORBIDDEN
+from rllib_ext.actions.drawing import epsilon_greedy
+from rllib_ext.actions.kinds import FloatPart
 from rllib_ext.errors import SettingError, SpaceError
 
+from .backends.torch_ops import TorchOps
 from .encoder import EntityNetwork
 from .rl_module import Batch, EntityModuleBase, encode, over_time
-from .torch_ops import TorchOps
 
-RUN = "run"
+FORWARD = "run"
 
 
 class Reader(nn.Module):
@@ -29,8 +34,8 @@ class Reader(nn.Module):
         self.entities, self.inner = TorchOps(network), encoder
 
     def forward(self, batch: Batch) -> Batch:
-        features, run = encode(self.entities, batch)
-        return {**self.inner({**batch, Columns.OBS: features}), RUN: run}
+        features, forward = encode(self.entities, batch)
+        return {**self.inner({**batch, Columns.OBS: features}), FORWARD: forward}
 
     def get_initial_state(self) -> Any:
         return getattr(self.inner, "get_initial_state", dict)()
@@ -38,7 +43,7 @@ class Reader(nn.Module):
 
 def _require_one_part(module: EntityModuleBase, algorithm: str, floats: bool) -> None:
     part, *others = module.network.actions.parts
-    fits = floats if part.counts is None else not part.leaf.shape
+    fits = floats if isinstance(part, FloatPart) else not part.leaf.shape
     if others or part.path or not fits:
         kinds = "Discrete, Select or Box of floats" if floats else "Discrete or Select"
         raise SpaceError(
@@ -73,7 +78,7 @@ class EntityDQNModule(EntityModuleBase, DefaultDQNTorchRLModule):
         encoded, network = encoder(batch), self.network
 
         def scored(advantages: Any, hidden: Tensor) -> Tensor:
-            return over_time(network.head.scores, encoded[RUN], advantages(hidden))
+            return over_time(network.head.scores, encoded[FORWARD], advantages(hidden))
 
         head = (
             {**head, "af": partial(scored, head["af"])}
@@ -81,9 +86,9 @@ class EntityDQNModule(EntityModuleBase, DefaultDQNTorchRLModule):
             else partial(scored, head)
         )
         outputs: Batch = super()._qf_forward_helper(batch, lambda _: encoded, head)
-        if network.head.narrows(encoded[RUN]):
+        if network.head.narrows(encoded[FORWARD]):
             values = outputs["qf_preds"]
-            allowed = network.head.allowed(encoded[RUN]).view_as(values)
+            allowed = network.head.allowed(encoded[FORWARD]).view_as(values)
             allowed[..., 0] |= ~allowed.any(-1)
             outputs["qf_preds"] = values.masked_fill(~allowed, -torch.inf)
         return outputs
@@ -102,10 +107,11 @@ class EntityDQNModule(EntityModuleBase, DefaultDQNTorchRLModule):
     def _act(self, batch: Batch, epsilon: float) -> Batch:
         outputs = self.compute_q_values(batch)
         values = outputs["qf_preds"]
-        at_random = torch.rand_like(values[..., :1]) < epsilon
-        ranks = torch.where(at_random, torch.rand_like(values) + values.isfinite(), values)
+        flat = values.flatten(0, -2).clamp(min=FORBIDDEN).numpy(force=True)
+        rng = np.random.default_rng(int(torch.randint(2**62, ())))
+        actions = torch.from_numpy(epsilon_greedy(flat, epsilon, rng)).view(values.shape[:-1])
         state = {key: outputs[key] for key in (Columns.STATE_OUT,) if key in outputs}
-        return {Columns.ACTIONS: ranks.argmax(-1), **state}
+        return {Columns.ACTIONS: actions, **state}
 
     def _forward_train(self, batch: Batch, **kwargs: Any) -> Batch:
         """RLlib's own joins observations with `torch.cat`, which packed rows do not allow."""
@@ -142,11 +148,13 @@ class EntitySACModule(EntityModuleBase, DefaultSACTorchRLModule):
     def add_entities(self) -> None:
         for name in ("pi_encoder", "qf_encoder", "qf_twin_encoder"):
             if hasattr(self, name):
-                setattr(self, name, Reader(self.network, getattr(self, name)))
+                # Each has an optimizer, so they must not share an encoder of the user's own.
+                network = deepcopy(self.network) if self.network.users_encoders else self.network
+                setattr(self, name, Reader(network, getattr(self, name)))
 
     def _policy(self, observations: Any) -> Tensor:
         encoded = self.pi_encoder({Columns.OBS: observations})
-        return self.logits(encoded[RUN], self.pi(encoded[ENCODER_OUT]))
+        return self.logits(encoded[FORWARD], self.pi(encoded[ENCODER_OUT]))
 
     @torch.no_grad()
     def _forward_inference(self, batch: Batch, **kwargs: Any) -> Batch:
@@ -155,10 +163,9 @@ class EntitySACModule(EntityModuleBase, DefaultSACTorchRLModule):
     def _forward_train(self, batch: Batch, **kwargs: Any) -> Batch:
         # Decoded once, for the eight networks that read them.
         batch = batch | {
-            key: self.network.layout.from_rows(batch[key])
-            for key in (Columns.OBS, Columns.NEXT_OBS)
+            key: self.network.steps.from_rows(batch[key]) for key in (Columns.OBS, Columns.NEXT_OBS)
         }
-        if self.network.actions.parts[0].counts is None:
+        if not self.network.actions.has_choices:
             return dict(self._forward_train_continuous(batch))
         now = {Columns.OBS: batch[Columns.OBS]}
         log_probs = self._policy(batch[Columns.OBS]).log_softmax(-1)
@@ -182,5 +189,5 @@ class EntitySACModule(EntityModuleBase, DefaultSACTorchRLModule):
         self, batch: Batch, encoder: Any, head: Any, squeeze: bool = True
     ) -> Tensor:
         encoded = encoder(batch)
-        values: Tensor = self.network.head.scores(encoded[RUN], head(encoded[ENCODER_OUT]))
+        values: Tensor = self.network.head.scores(encoded[FORWARD], head(encoded[ENCODER_OUT]))
         return values.squeeze(-1) if squeeze else values

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from gymnasium import spaces
 from ray.rllib.algorithms.appo.torch.default_appo_torch_rl_module import DefaultAPPOTorchRLModule
 from ray.rllib.algorithms.ppo.ppo_catalog import PPOCatalog
@@ -19,7 +18,8 @@ from torch import Tensor
 
 from rllib_ext.ragged import RaggedBatch
 
-from .encoder import EntityNetwork, Run
+from .backends.torch_ops import TorchOps
+from .encoder import EntityNetwork, ForwardPass
 from .encoder.meaning import require_format_1_checksums, require_meaning
 from .model_keys import MODULE_DEFAULTS, check_model_config
 from .options import (
@@ -29,9 +29,6 @@ from .options import (
     read_options,
     require_format_version,
 )
-from .torch_kernels import use_quick_kernels
-from .torch_ops import TorchOps
-from .torch_resident import Resident
 
 _SIGNATURE = "rllib_ext_signature"
 
@@ -68,7 +65,10 @@ class EntityModuleBase(TorchRLModule):
         given = self.model_config.get(OPTIONS_KEY, {})
         options = read_options(given)
         actions = options.actions(self.action_space)
-        self.network = EntityNetwork(options.layout(self.observation_space), actions, options)
+        seen = [bool(self.model_config.get(f"lstm_use_prev_{key}")) for key in ("action", "reward")]
+        self.network = EntityNetwork(
+            options.layout(self.observation_space), actions, options, *seen
+        )
         self._sign(scales_open_boxes=format_version(given) > 1)
         self.check_spaces()
         features = spaces.Box(-np.inf, np.inf, (self.network.width,))
@@ -78,7 +78,6 @@ class EntityModuleBase(TorchRLModule):
         ).get_action_dist_cls(self.framework)
         super().setup()
         self.add_entities()
-        use_quick_kernels(self)
 
     def check_spaces(self) -> None:
         """Refuse what the algorithm cannot learn."""
@@ -87,17 +86,15 @@ class EntityModuleBase(TorchRLModule):
         """Give the default module's networks their `TorchOps`."""
         raise NotImplementedError
 
-    @property
-    def device(self) -> torch.device:
-        return torch.device(next(self.parameters()).device)
-
     def _backbone_actions(self) -> spaces.Space[Any]:
         """An action space whose distribution has as many inputs as the head needs."""
         head = self.network.head
         return self.network.actions.policy_space(
             [
-                limits.part.policy_space() if limits.target is None else spaces.Discrete(width)
-                for limits, width in zip(head.choices.limits, head.inputs, strict=True)
+                restriction.part.policy_space()
+                if restriction.target is None
+                else spaces.Discrete(width)
+                for restriction, width in zip(head.choices.restrictions, head.inputs, strict=True)
             ]
         )
 
@@ -107,10 +104,10 @@ class EntityModuleBase(TorchRLModule):
             super().train(mode)
         return self
 
-    def logits(self, run: Run, outputs: Tensor) -> Tensor:
-        if not self.network.head.narrows(run):
+    def logits(self, forward: ForwardPass, outputs: Tensor) -> Tensor:
+        if not self.network.head.narrows(forward):
             return outputs
-        return over_time(self.network.head.logits, run, outputs)
+        return over_time(self.network.head.logits, forward, outputs)
 
     def _sign(self, scales_open_boxes: bool) -> None:
         """RLlib's states hold only arrays, so the signature is the bytes of its JSON."""
@@ -143,10 +140,10 @@ class EntityModuleBase(TorchRLModule):
         return {**super().get_metadata(), "rllib_ext_format_version": FORMAT_VERSION}
 
 
-def encode(entities: TorchOps, batch: Batch) -> tuple[Tensor, Run]:
+def encode(entities: TorchOps, batch: Batch) -> tuple[Tensor, ForwardPass]:
     """Features, from packed rows under any leading axes, a `RaggedBatch` or raw observations."""
-    layout, observations, leading = entities.network.layout, batch[Columns.OBS], None
-    if _are_rows(observations):
+    layout, observations, leading = entities.network.steps, batch[Columns.OBS], None
+    if entities.are_rows(observations):
         leading = observations.shape[:-1]
     elif isinstance(observations, Tensor):
         if Columns.STATE_IN in batch:
@@ -154,25 +151,17 @@ def encode(entities: TorchOps, batch: Batch) -> tuple[Tensor, Run]:
         observations = layout.pack(list(observations.numpy(force=True)))
     elif not isinstance(observations, RaggedBatch):
         observations = layout.pack(observations)
-    features, run = (
-        entities.encode if isinstance(observations, RaggedBatch) else entities.encode_rows
-    )(observations)
+    features, forward = entities.encode(observations)
     if Columns.STATE_IN in batch:
-        features = features.view(*(leading or (len(observations), 1)), -1)
-    return features, run
+        features = features.view(-1, leading[-1] if leading else 1, entities.network.width)
+    return features, forward
 
 
-def over_time(function: Callable[[Run, Tensor], Tensor], run: Run, outputs: Tensor) -> Tensor:
+def over_time(
+    function: Callable[[ForwardPass, Tensor], Tensor], forward: ForwardPass, outputs: Tensor
+) -> Tensor:
     """Apply a function of the head, which knows no time axis."""
-    return function(run, outputs.flatten(0, -2)).reshape(*outputs.shape[:-1], -1)
-
-
-def _are_rows(observations: Any) -> bool:
-    if not isinstance(observations, np.ndarray) or observations.dtype != object:
-        return False
-    return observations.ndim > 1 and isinstance(
-        observations.flat[0], bytes | RaggedBatch | Resident
-    )
+    return function(forward, outputs.flatten(0, -2)).reshape(*outputs.shape[:-1], -1)
 
 
 class EntityRLModule(EntityModuleBase, DefaultAPPOTorchRLModule):
@@ -191,9 +180,11 @@ class EntityRLModule(EntityModuleBase, DefaultAPPOTorchRLModule):
         return self._around(super()._forward_train, batch)
 
     def _around(self, backbone: Any, batch: Batch) -> Batch:
-        features, run = encode(self.entities, batch)
+        features, forward = encode(self.entities, batch)
         outputs: Batch = backbone({**batch, Columns.OBS: features})
-        outputs[Columns.ACTION_DIST_INPUTS] = self.logits(run, outputs[Columns.ACTION_DIST_INPUTS])
+        outputs[Columns.ACTION_DIST_INPUTS] = self.logits(
+            forward, outputs[Columns.ACTION_DIST_INPUTS]
+        )
         return outputs
 
     def compute_values(self, batch: Batch, embeddings: Tensor | None = None) -> Any:
@@ -209,10 +200,10 @@ class EntityRLModule(EntityModuleBase, DefaultAPPOTorchRLModule):
         return [*super().get_target_network_pairs(), (self.entities, self._old_entities)]
 
     def forward_target(self, batch: Batch) -> Batch:
-        features, run = encode(self._old_entities, batch)
+        features, forward = encode(self._old_entities, batch)
         outputs = super().forward_target({**batch, Columns.OBS: features})
         key = TARGET_NETWORK_ACTION_DIST_INPUTS
-        return {key: self.logits(run, outputs[key])}
+        return {key: self.logits(forward, outputs[key])}
 
     def get_non_inference_attributes(self) -> list[str]:
         return [*super().get_non_inference_attributes(), "_old_entities"]

@@ -9,7 +9,6 @@ from ray.rllib.models.tf.fcnet import FullyConnectedNetwork
 from ray.rllib.models.tf.tf_modelv2 import TFModelV2
 
 from rllib_ext.models.legacy_keras import use_legacy_keras
-from rllib_ext.models.stock_sampler import CheckedObservations
 
 logger = logging.getLogger(__name__)
 
@@ -18,7 +17,7 @@ LOCATION_BOUND = 100.0
 PLAYER_WIDTH = 64
 
 
-class CustomTFRPGModel(CheckedObservations, TFModelV2):
+class CustomTFRPGModel(TFModelV2):
     """For `Repeated(Dict(items=Repeated(Discrete(5)), location=Box(2), status=Box(10)))`.
 
     B is the batch size, M the most players, and N the most items that a player holds.

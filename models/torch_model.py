@@ -2,14 +2,11 @@
 
 from typing import Any
 
-import numpy as np
 from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
-from torch import Tensor, nn
+from torch import nn
 
-from .encoder import Run
+from .backends.torch_ops import TorchOps
 from .modelv2 import EntityModelV2
-from .torch_kernels import use_quick_kernels
-from .torch_ops import TorchOps
 
 
 class TorchEntityModel(EntityModelV2, TorchModelV2, nn.Module):
@@ -28,16 +25,7 @@ class TorchEntityModel(EntityModelV2, TorchModelV2, nn.Module):
         TorchModelV2.__init__(self, obs_space, action_space, num_outputs, model_config, name)
         self.build(obs_space, action_space, num_outputs, model_config, options, "torch")
         self.ops = TorchOps(self.network)
-        use_quick_kernels(self.backbone)
 
     def train(self, mode: bool = True) -> "TorchEntityModel":
         # RLlib sets the mode for every minibatch, and walking the layers is slow.
         return super().train(mode) if mode != self.training else self
-
-    def encode_rows(self, rows: Any) -> tuple[Tensor, Run]:
-        layout = self.network.layout
-        if not isinstance(rows, np.ndarray):
-            self.require_startup(rows)
-            rows = layout.blank_rows(len(rows))
-        encoded: tuple[Tensor, Run] = self.ops.encode_rows(rows)
-        return encoded

@@ -9,8 +9,6 @@ from ray.rllib.models.torch.fcnet import FullyConnectedNetwork
 from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
 from torch import Tensor, nn
 
-from rllib_ext.models.stock_sampler import CheckedObservations
-
 logger = logging.getLogger(__name__)
 
 ITEM_KINDS, LOCATION_SIZE, STATUS_SIZE = 5, 2, 10
@@ -18,7 +16,7 @@ LOCATION_BOUND = 100.0
 PLAYER_WIDTH = 64
 
 
-class CustomTorchRPGModel(CheckedObservations, TorchModelV2, nn.Module):
+class CustomTorchRPGModel(TorchModelV2, nn.Module):
     """For `Repeated(Dict(items=Repeated(Discrete(5)), location=Box(2), status=Box(10)))`.
 
     B is the batch size, M the most players, and N the most items that a player holds.

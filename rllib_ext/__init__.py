@@ -1,36 +1,50 @@
 """Nested, variable-length observations for Ray RLlib."""
 
+import sys
 from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rllib_ext.ragged import Columns as Columns
+    from rllib_ext.ragged import Layout as Layout
+    from rllib_ext.ragged import Select as Select
+    from rllib_ext.ragged import register_space as register_space
+
     from .errors import ObservationError as ObservationError
+    from .experiments.evaluation import evaluate as evaluate
+    from .heuristic_policy import HeuristicPolicy as HeuristicPolicy
     from .inference.runner import ModelRunner as ModelRunner
     from .inference.tensors import TensorApplier as TensorApplier
     from .inference.tensors import TensorGenerator as TensorGenerator
     from .local_ray import start_local_ray as start_local_ray
-    from .ragged import Columns as Columns
-    from .ragged import Layout as Layout
-    from .ragged import Select as Select
-    from .ragged import register_space as register_space
     from .rllib.configure import configure as configure
     from .rllib.exporting import export as export
     from .rllib.registry import register as register
     from .rllib.trained import compute_actions as compute_actions
-    from .rollout.heuristics import HeuristicPolicy as HeuristicPolicy
 
 __version__ = "0.1.0"
 
-# In a checkout, `models`, `envs` and `tune_configs` lie beside this package, not in it.
-_checkout = Path(__file__).resolve().parent.parent
-if (_checkout / "setup.cfg").is_file() and not (_checkout / "rllib_ext" / "models").is_dir():
-    __path__.append(str(_checkout))
+_CHECKOUT = Path(__file__).resolve().parent.parent
+
+
+class _CheckoutFinder:
+    """In a checkout, three of the subpackages lie beside this package, not in it."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        is_beside = name in ("rllib_ext.envs", "rllib_ext.models", "rllib_ext.tune_configs")
+        return PathFinder.find_spec(name, [str(_CHECKOUT)]) if is_beside else None
+
+
+if (_CHECKOUT / "setup.cfg").is_file() and not (_CHECKOUT / "rllib_ext" / "models").is_dir():
+    sys.meta_path.insert(0, _CheckoutFinder)
 
 # Loaded on first use, since Ray and the frameworks take seconds to import.
 _HOMES = {
     "Columns": "ragged",
-    "HeuristicPolicy": "rollout.heuristics",
+    "HeuristicPolicy": "heuristic_policy",
     "Layout": "ragged",
     "ModelRunner": "inference.runner",
     "ObservationError": "errors",
@@ -39,6 +53,7 @@ _HOMES = {
     "TensorGenerator": "inference.tensors",
     "compute_actions": "rllib.trained",
     "configure": "rllib.configure",
+    "evaluate": "experiments.evaluation",
     "export": "rllib.exporting",
     "register": "rllib.registry",
     "register_space": "ragged",

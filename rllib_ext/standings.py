@@ -168,6 +168,7 @@ _MOVED_MODEL_KEYS = {
     "use_attention": "Use 'use_lstm' over time, or the option 'attention_layers' over entities.",
     **dict.fromkeys(("dim", "framestack", "grayscale", "zero_mean"), _WRAP),
     "no_final_linear": "Remove it.",
+    "custom_model": "Name a ModelV2 in 'model', and an RLModule in 'rl_module_spec'.",
 }
 
 CONFIG = Standings(
@@ -441,7 +442,6 @@ MODEL = Standings(
             "Wrap the environment, as in Gymnasium's AtariPreprocessing and FrameStackObservation.",
             harmless=(False,),
         ),
-        Refusal("lstm_use_prev_action lstm_use_prev_reward", "It is for the ModelV2 stack.", NEW),
         Refusal(
             """head_fcnet_kernel_initializer head_fcnet_kernel_initializer_kwargs
             head_fcnet_bias_initializer head_fcnet_bias_initializer_kwargs""",

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from rllib_ext.cli.building import first_config
-from rllib_ext.cli.experiment import from_data
-from rllib_ext.cli.yaml_files import parse
+from rllib_ext.experiments.building import first_config
+from rllib_ext.experiments.experiment import from_data
+from rllib_ext.experiments.yaml_files import parse
 from tests.conftest import ROOT
 
 PAGES = {path.name: path for path in sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])}

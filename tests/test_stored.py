@@ -4,6 +4,7 @@
 """
 
 import json
+import pickle
 import shutil
 import sys
 from pathlib import Path
@@ -108,3 +109,8 @@ def test_self_play_resumes_with_its_pool(folder, tmp_path):
     league = find_checkpoint(out)[1]["league"]
     assert league.keys() == {"main", "random", "snapshot_0", "snapshot_1"}
     assert league["random"]["games"] > games > 0
+
+
+def test_a_files_policy_mapping_of_format_1_is_found():
+    mapping = pickle.loads(b"crllib_ext.cli.settings\nPatternMapping\n((dp0\nVred_*\nVred\nstR.")
+    assert mapping("red_3") == "red"

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from functools import reduce
 from operator import add
 
+from .forward_pass import ForwardPass
 from .lists import Pooled
 from .ops import Ops, Segments, Tensor
-from .run import Run
 from .weights import LayerNorm, Linear, Weights
 
 
@@ -39,13 +39,13 @@ class Attention:
             Block(weights.under(f"layer{index}"), width, heads) for index in range(layers)
         ]
 
-    def __call__(self, run: Run) -> None:
+    def __call__(self, forward: ForwardPass) -> None:
         """Fill `run.rows` for the lists."""
-        ops = run.ops
-        embedded = [entities.embed(run) for entities in self.lists]
-        each = [run.segments(entities.path) for entities in self.lists]
+        ops = forward.ops
+        embedded = [entities.embed(forward) for entities in self.lists]
+        each = [forward.segments(entities.path) for entities in self.lists]
         if len(each) == 1:
-            run.rows[self.lists[0].path] = self._transform(ops, embedded[0], each[0])
+            forward.rows[self.lists[0].path] = self._transform(ops, embedded[0], each[0])
             return
         x = ops.concat(embedded, axis=0)
         joint = ops.segments(reduce(add, [segments.lengths for segments in each]), ops.count(x))
@@ -57,7 +57,7 @@ class Attention:
             ops, ops.segment_sum(x, ops.concat(places, axis=0), ops.count(x)), joint
         )
         for entities, place in zip(self.lists, places, strict=True):
-            run.rows[entities.path] = ops.gather(x, place)
+            forward.rows[entities.path] = ops.gather(x, place)
 
     def _transform(self, ops: Ops, x: Tensor, segments: Segments) -> Tensor:
         for block in self.blocks:

@@ -12,11 +12,11 @@ from rllib_ext.ragged.paths import ROWS, Path, column_name
 from rllib_ext.ragged.tables import Table
 
 from ..options import Options
+from .forward_pass import Field
 from .graphs import MessagePassing
 from .leaves import Coded, Image, Scaled, Unscaled, UsersOwn, image_shape
 from .lists import Bag, Pooled, Trigrams
 from .relative import RelativeToField, RelativeToRow
-from .run import Field
 from .weights import Weights
 
 
@@ -32,6 +32,8 @@ class Builder:
         #: By field, what it is measured from, in words.
         self.origins: dict[Path, str] = {}
         self.users_own: list[UsersOwn] = []
+        #: The lists that are only counted.
+        self.bags: dict[Path, Bag] = {}
         self._factories = {
             layout.find(name, Leaf, "The option 'encoders'")[0]: factory
             for name, factory in options.encoders.items()
@@ -88,7 +90,8 @@ class Builder:
             and not row.shape
             and row.counts <= Bag.MAX_KINDS
         ):
-            return [Bag(weights, path, int(row.counts), options.position)]
+            self.bags[path] = Bag(weights, path, int(row.counts), options.position)
+            return [self.bags[path]]
         fields = self.fields(row, row_path)
         if isinstance(node, Characters):
             fields = [Trigrams(path, fields[0])]

@@ -2,9 +2,9 @@
 
 from rllib_ext.ragged.paths import ROWS, Path
 
+from .forward_pass import Field, ForwardPass
 from .lists import Pooled
 from .ops import Ops, Tensor
-from .run import Field, Run
 from .weights import Linear, Weights
 
 #: How many edges away a node can learn of another.
@@ -54,14 +54,16 @@ class MessagePassing(Pooled):
         self.edges, self.edge = (*path, "edges"), edge
         self.rounds = [_Round(weights.under(f"round{n}"), edge, width) for n in range(ROUNDS)]
 
-    def embed(self, run: Run) -> Tensor:
-        ops, nodes = run.ops, super().embed(run)
-        first_node = ops.gather(run.segments(self.path).starts, run.segments(self.edges).owner)
-        links = ops.cast(run.column((*self.edges, ROWS, "edge_links")), "int64")
+    def embed(self, forward: ForwardPass) -> Tensor:
+        ops, nodes = forward.ops, super().embed(forward)
+        first_node = ops.gather(
+            forward.segments(self.path).starts, forward.segments(self.edges).owner
+        )
+        links = ops.cast(forward.column((*self.edges, ROWS, "edge_links")), "int64")
         source, target = (
             ops.reshape(ops.columns(links, i, i + 1), (-1,)) + first_node for i in (0, 1)
         )
-        edges = self.edge(run) if self.edge else None
+        edges = self.edge(forward) if self.edge else None
         for update in self.rounds:
             nodes = nodes + update(ops, nodes, edges, source, target)
         return nodes

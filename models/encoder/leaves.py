@@ -8,8 +8,8 @@ from rllib_ext.errors import SpaceError
 from rllib_ext.ragged.leaves import Categories, Leaf, Numbers
 from rllib_ext.ragged.paths import Path, column_name
 
+from .forward_pass import ForwardPass
 from .ops import Ops, Tensor
-from .run import Run
 from .weights import Initial, Linear, Weights
 
 #: More categories than this get a learned embedding in place of a one-hot code.
@@ -38,13 +38,13 @@ class Scaled:
         self.squashes = not bounded.all()
         self.bounded = weights.constant("bounded", bounded, "bool") if bounded.any() else None
 
-    def __call__(self, run: Run) -> Tensor:
-        x = self.read(run)
-        return self.rescale(run.ops, x - run.ops.weight(self.centre) if self.centre else x)
+    def __call__(self, forward: ForwardPass) -> Tensor:
+        x = self.read(forward)
+        return self.rescale(forward.ops, x - forward.ops.weight(self.centre) if self.centre else x)
 
-    def read(self, run: Run) -> Tensor:
-        ops = run.ops
-        x = ops.cast(ops.reshape(run.column(self.path), (-1, self.width)), self.dtype)
+    def read(self, forward: ForwardPass) -> Tensor:
+        ops = forward.ops
+        x = ops.cast(ops.reshape(forward.column(self.path), (-1, self.width)), self.dtype)
         return ops.clip(x, -_FLOAT_LIMIT, _FLOAT_LIMIT) if self.squashes else x
 
     def rescale(self, ops: Ops, x: Tensor) -> Tensor:
@@ -62,8 +62,10 @@ class Unscaled:
     def __init__(self, path: Path, leaf: Leaf) -> None:
         self.path, self.width = path, leaf.size
 
-    def __call__(self, run: Run) -> Tensor:
-        return run.ops.cast(run.ops.reshape(run.column(self.path), (-1, self.width)), "float32")
+    def __call__(self, forward: ForwardPass) -> Tensor:
+        return forward.ops.cast(
+            forward.ops.reshape(forward.column(self.path), (-1, self.width)), "float32"
+        )
 
 
 class Coded:
@@ -86,9 +88,9 @@ class Coded:
         elif self.branches == 1:
             self.table = weights.constant("one_hot", np.eye(total))
 
-    def __call__(self, run: Run) -> Tensor:
-        ops = run.ops
-        index = ops.cast(run.column(self.path), "int64")
+    def __call__(self, forward: ForwardPass) -> Tensor:
+        ops = forward.ops
+        index = ops.cast(forward.column(self.path), "int64")
         if self.branches > 1:
             index = ops.reshape(index, (-1, self.branches)) + ops.weight(self.offsets)
         if self.table:
@@ -134,9 +136,9 @@ class Image:
         self.flat, self.width = height * across * channels, 4 * width
         self.dense = Linear(weights.under("dense"), self.flat, self.width)
 
-    def __call__(self, run: Run) -> Tensor:
-        ops = run.ops
-        x = ops.reshape(self.pixels(run), (-1, *self.shape))
+    def __call__(self, forward: ForwardPass) -> Tensor:
+        ops = forward.ops
+        x = ops.reshape(self.pixels(forward), (-1, *self.shape))
         if self.channels_first:
             x = ops.transpose(x, (0, 2, 3, 1))
         for kernel, bias, stride in self.layers:
@@ -151,5 +153,5 @@ class UsersOwn:
         self.path, self.encoder = path, encoder
         self.width = int(encoder.width)
 
-    def __call__(self, run: Run) -> Tensor:
-        return self.encoder(run.ops, run.column(self.path))
+    def __call__(self, forward: ForwardPass) -> Tensor:
+        return self.encoder(forward.ops, forward.column(self.path))

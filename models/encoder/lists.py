@@ -6,8 +6,8 @@ import numpy as np
 
 from rllib_ext.ragged.paths import ROWS, Path
 
+from .forward_pass import Field, ForwardPass
 from .ops import Tensor
-from .run import Field, Run
 from .weights import Initial, Linear, Weights
 
 #: The leading places of a list that each have a code of their own.
@@ -24,12 +24,12 @@ class Joined:
         self.fields = fields
         self.width = sum(field.width for field in fields)
 
-    def parts(self, run: Run) -> list[Tensor]:
-        return [field(run) for field in self.fields]
+    def parts(self, forward: ForwardPass) -> list[Tensor]:
+        return [field(forward) for field in self.fields]
 
-    def __call__(self, run: Run) -> Tensor:
-        parts = self.parts(run)
-        return parts[0] if len(parts) == 1 else run.ops.concat(parts)
+    def __call__(self, forward: ForwardPass) -> Tensor:
+        parts = self.parts(forward)
+        return parts[0] if len(parts) == 1 else forward.ops.concat(parts)
 
 
 class Ones:
@@ -40,12 +40,12 @@ class Ones:
     def __init__(self, within: Path | None) -> None:
         self.within = within
 
-    def __call__(self, run: Run) -> Tensor:
-        ops = run.ops
+    def __call__(self, forward: ForwardPass) -> Tensor:
+        ops = forward.ops
         if self.within is None:
-            index = ops.arange(run.count(None))
+            index = ops.arange(forward.count(None))
         else:
-            index = run.segments(self.within).owner
+            index = forward.segments(self.within).owner
         return ops.reshape(ops.cast(index * 0 + 1, "float32"), (-1, 1))
 
 
@@ -58,10 +58,10 @@ class Place:
         self.path = path
         self.codes = weights.constant("places", np.eye(NAMED_PLACES + 1, NAMED_PLACES))
 
-    def parts(self, run: Run) -> list[Tensor]:
-        ops, segments = run.ops, run.segments(self.path)
+    def parts(self, forward: ForwardPass) -> list[Tensor]:
+        ops, segments = forward.ops, forward.segments(self.path)
         codes = ops.gather(
-            ops.weight(self.codes), ops.clip(run.slots(self.path), None, NAMED_PLACES)
+            ops.weight(self.codes), ops.clip(forward.slots(self.path), None, NAMED_PLACES)
         )
         remaining = ops.gather(segments.lengths, segments.owner) - segments.position
         return [codes, 1.0 / ops.reshape(ops.cast(remaining, "float32"), (-1, 1))]
@@ -80,17 +80,17 @@ class Pooled:
         self.first = Linear(weights.under("first"), self.row.width + muted, width, _GAIN, muted)
         self.second = Linear(weights.under("second"), width, width, _GAIN)
 
-    def embed(self, run: Run) -> Tensor:
+    def embed(self, forward: ForwardPass) -> Tensor:
         """Each row on its own, before the last ReLU."""
-        ops = run.ops
-        parts = self.row.parts(run) + (self.place.parts(run) if self.place else [])
+        ops = forward.ops
+        parts = self.row.parts(forward) + (self.place.parts(forward) if self.place else [])
         return self.second(ops, ops.relu(self.first(ops, ops.concat(parts))))
 
-    def __call__(self, run: Run) -> Tensor:
-        ops, segments = run.ops, run.segments(self.path)
-        if self.path not in run.rows:
-            run.rows[self.path] = ops.relu(self.embed(run))
-        rows = run.rows[self.path]
+    def __call__(self, forward: ForwardPass) -> Tensor:
+        ops, segments = forward.ops, forward.segments(self.path)
+        if self.path not in forward.rows:
+            forward.rows[self.path] = ops.relu(self.embed(forward))
+        rows = forward.rows[self.path]
         lengths = ops.reshape(ops.cast(segments.lengths, "float32"), (-1, 1))
         maximum, total = ops.pool(rows, segments)
         mean = total / ops.clip(lengths, 1.0, None)
@@ -112,9 +112,9 @@ class Bag:
             self.totals = weights.constant("totals", np.tile(np.eye(kinds), (NAMED_PLACES + 1, 1)))
             self.order = weights.add("order", Initial((self.cells, self._ORDER_WIDTH)))
 
-    def __call__(self, run: Run) -> Tensor:
-        ops, segments = run.ops, run.segments(self.path)
-        cell = segments.owner * self.cells + ops.cast(run.column((*self.path, ROWS)), "int64")
+    def __call__(self, forward: ForwardPass) -> Tensor:
+        ops, segments = forward.ops, forward.segments(self.path)
+        cell = segments.owner * self.cells + ops.cast(forward.column((*self.path, ROWS)), "int64")
         if self.order:
             cell = cell + ops.clip(segments.position, None, NAMED_PLACES) * self.kinds
         size = ops.count(segments.lengths) * self.cells
@@ -133,9 +133,9 @@ class Trigrams:
         self.path, self.character = path, character
         self.width = 3 * character.width
 
-    def __call__(self, run: Run) -> Tensor:
-        ops, position = run.ops, run.segments(self.path).position
-        parts = [self.character(run)]
+    def __call__(self, forward: ForwardPass) -> Tensor:
+        ops, position = forward.ops, forward.segments(self.path).position
+        parts = [self.character(forward)]
         previous = ops.clip(ops.arange(ops.count(position)) - 1, 0, None)
         has_previous = ops.reshape(ops.cast(position > 0, "float32"), (-1, 1))
         for _ in range(2):

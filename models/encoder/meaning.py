@@ -26,7 +26,9 @@ def meaning_of(network: "EntityNetwork") -> dict[str, str]:
     names = ["width", "position", "attention_layers"] + ["attention_heads"] * bool(
         network.attention
     )
+    names += ["history"] * (options.history > 1)
     meaning = {f"the option {name!r}": str(getattr(options, name)) for name in names}
+    meaning |= {f"the input {name!r}": "present" for name in network.steps.previous}
     for path, node in walk(network.layout.root):
         name = column_name(path)
         if path[:1] == network.choices.mask_path:
@@ -40,11 +42,11 @@ def meaning_of(network: "EntityNetwork") -> dict[str, str]:
             meaning[name] = _leaf(node) + (f" ({encoder})" if encoder else "")
     for path, origin in network.origins.items():
         meaning[f"the option 'relative' of {column_name(path)}"] = origin
-    for limits in network.choices.limits:
-        meaning[limits.part.name] = (
-            _leaf(limits.part.leaf)
-            if limits.target is None
-            else f"a Select from {column_name(limits.target)}"
+    for restriction in network.choices.restrictions:
+        meaning[restriction.part.name] = (
+            _leaf(restriction.part.leaf)
+            if restriction.target is None
+            else f"a Select from {column_name(restriction.target)}"
         )
     return meaning
 
@@ -88,8 +90,11 @@ def require_format_1_checksums(stored: list[int], network: "EntityNetwork") -> N
     shapes = sorted((name, initial.shape) for name, initial in weights.trainable.items())
     fields = [(field.path, field.width) for field in network.root.fields if hasattr(field, "path")]
     actions = [
-        (limits.part.path, str(limits.part.leaf) if limits.target is None else limits.target)
-        for limits in network.choices.limits
+        (
+            restriction.part.path,
+            str(restriction.part.leaf) if restriction.target is None else restriction.target,
+        )
+        for restriction in network.choices.restrictions
     ]
     own = {"observations": (scaling, shapes, fields), "actions": actions}
     for checksum, (which, facts) in zip(stored, own.items(), strict=True):

@@ -1,35 +1,62 @@
-"""All of the model but the backbone."""
+"""The structure of a model around its backbone."""
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
+from rllib_ext.actions import ActionLayout, Choices
 from rllib_ext.errors import SettingError
-from rllib_ext.ragged import ActionLayout, Layout
+from rllib_ext.ragged import Layout
+from rllib_ext.ragged.records import Record
+from rllib_ext.ragged.steps import StepLayout
 
 from ..options import Options
 from .attention import Attention
 from .builder import Builder
+from .forward_pass import ForwardPass
 from .head import Head
+from .last_action import coded_action, coded_width
+from .leaves import signed_log
 from .lists import Joined, Ones
 from .meaning import meaning_of
 from .ops import Ops, Tensor
-from .run import Run
 from .weights import Weights
 
 
-class EntityNetwork:
-    """`encode` gives the backbone its input, and `head` reads the backbone's output."""
+class Network:
+    """Reads the columns of `layout`, and declares the weights that a backend is to hold for it."""
 
-    def __init__(self, layout: Layout, actions: ActionLayout, options: Options) -> None:
-        self.layout, self.actions, self.options = layout, actions, options
-        self.choices = options.choices(layout, actions)
-        self.weights = Weights()
-        builder = Builder(layout, options, self.weights, skip=self.choices.mask_path)
-        self.root = Joined(builder.fields(layout.root, ()) or [Ones(None)])
+    users_encoders: Sequence[Any] = ()
+
+    def __init__(self, layout: Layout, options: Options) -> None:
+        self.layout, self.options, self.weights = layout, options, Weights()
+        #: What is stored for each step, and so what packed rows hold.
+        self.steps = StepLayout(layout, options.history)
+
+
+class ActingNetwork(Network):
+    """One whose outputs become actions."""
+
+    actions: ActionLayout
+    choices: Choices
+    head: Head
+
+    def add_head(self, choices: Choices) -> None:
+        self.choices, self.actions = choices, choices.actions
+        self.head = Head(choices, self.options.width, self.weights.under("head"))
+
+
+class EncoderNetwork(Network):
+    """From observations to `width` features each. An action mask is no feature."""
+
+    def __init__(self, layout: Layout, options: Options) -> None:
+        super().__init__(layout, options)
+        key, root = options.action_mask_key, layout.root
+        has_mask = isinstance(root, Record) and key in root.children()
+        builder = Builder(layout, options, self.weights, skip=(key,) if has_mask else None)
+        self.root = Joined(builder.fields(root, ()) or [Ones(None)])
         self.users_encoders = [field.encoder for field in builder.users_own]
-        self.described = builder.described
-        self.origins = builder.origins
-        self.head = Head(self.choices, options.width, self.weights.under("head"))
+        self.described, self.origins, self.bags = builder.described, builder.origins, builder.bags
         self.attention = None
         if options.attention_layers:
             if not builder.outer_lists:
@@ -44,17 +71,68 @@ class EntityNetwork:
 
     @property
     def width(self) -> int:
-        return self.root.width
+        return self.root.width * self.options.history
+
+    def features(self, forward: ForwardPass) -> Tensor:
+        """(batch, width). It leaves each list's encoded rows in `forward`."""
+        features = self._encode(forward)
+        if not self.steps.depth:
+            return features
+        if forward.past is None:
+            raise SettingError("The option 'history' needs the sampler of rllib_ext.configure.")
+        ops: Any = forward.ops
+        (counts, past), depth = forward.past, self.steps.depth
+        # Before an episode's start there is nothing to encode, and the features are zeros.
+        segments = ops.segments(ops.cast(counts, "int64"), past.count(None))
+        places = segments.owner * depth + segments.position
+        earlier = ops.spread(self._encode(past), places, ops.count(counts) * depth)
+        return ops.concat([features, ops.reshape(earlier, (-1, depth * self.root.width))])
+
+    def _encode(self, forward: ForwardPass) -> Tensor:
+        if self.attention:
+            self.attention(forward)
+        return self.root(forward)
+
+    def encode(
+        self, ops: Ops, arrays: Sequence[Tensor], forbidden: Tensor | None = None
+    ) -> tuple[Tensor, ForwardPass]:
+        """As `features`, from a tensor for each column of `steps`."""
+        forward = ForwardPass.of_steps(ops, self.steps, arrays, forbidden)
+        return self.features(forward), forward
+
+
+class EntityNetwork(EncoderNetwork, ActingNetwork):
+    """All of the built-in model but the backbone."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        actions: ActionLayout,
+        options: Options,
+        sees_action: bool = False,
+        sees_reward: bool = False,
+    ) -> None:
+        """The last two put the previous action and reward among the features."""
+        choices = options.choices(layout, actions)
+        super().__init__(layout, options)
+        self.add_head(choices)
+        self.sees_action, self.sees_reward = sees_action, sees_reward
+        sizes = [part.leaf.size for part in actions.parts] * sees_action
+        self.steps = StepLayout(layout, options.history, sizes, sees_reward)
+
+    @property
+    def width(self) -> int:
+        return super().width + coded_width(self.actions) * self.sees_action + self.sees_reward
+
+    def features(self, forward: ForwardPass) -> Tensor:
+        ops, parts = forward.ops, [super().features(forward)]
+        if self.sees_action:
+            last = forward.previous[: len(self.actions.parts)]
+            parts.append(coded_action(ops, self.actions, last))
+        if self.sees_reward:
+            parts.append(signed_log(ops, ops.reshape(forward.previous[-1], (-1, 1))))
+        return ops.concat(parts) if len(parts) > 1 else parts[0]
 
     @cached_property
     def meaning(self) -> dict[str, str]:
         return meaning_of(self)
-
-    def encode(
-        self, ops: Ops, arrays: Sequence[Tensor], forbidden: Tensor | None = None
-    ) -> tuple[Tensor, Run]:
-        """(batch, width) features, from a tensor for each of the layout's columns."""
-        run = Run(ops, self.layout, arrays, forbidden)
-        if self.attention:
-            self.attention(run)
-        return self.root(run), run

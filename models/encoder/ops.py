@@ -87,3 +87,32 @@ class Ops(Protocol):
 
     def attend(self, qkv: Tensor, segments: Segments, heads: int, width: int) -> Tensor:
         """(rows, 3 * width) to (rows, width): scaled dot-product attention within each list."""
+
+
+class TensorOps(Ops, Protocol):
+    """What torch and TensorFlow add, to pass observations to and from users' own models."""
+
+    def read(self, observations: Any) -> Any:
+        """The `ForwardPass` of a `RaggedBatch`, or of packed rows under any leading axes."""
+
+    def are_rows(self, value: Any) -> bool:
+        """Whether `value` is packed rows."""
+
+    def is_tensor(self, value: Any) -> bool: ...
+
+    def is_float(self, x: Tensor) -> bool: ...
+
+    def tensor(self, value: Any) -> Tensor:
+        """From a tensor or an array."""
+
+    def argmax(self, x: Tensor) -> Tensor:
+        """(n, m) to (n, 1)."""
+
+    def nonzero(self, x: Tensor) -> Tensor:
+        """The places, along its one axis, at which `x` is not 0."""
+
+    def longest(self, lengths: Tensor) -> Any:
+        """The greatest of `lengths`, and at least 1."""
+
+    def spread(self, x: Tensor, places: Tensor, count: Any) -> Tensor:
+        """`count` rows of zeros, with those of `x` at their distinct `places`."""

@@ -2,9 +2,9 @@
 
 from rllib_ext.ragged.paths import Path
 
+from .forward_pass import ForwardPass
 from .leaves import Scaled, signed_log
 from .ops import Ops, Tensor
-from .run import Run
 
 
 class RelativeToField:
@@ -14,14 +14,14 @@ class RelativeToField:
         self.field, self.origin, self.lists = field, origin, lists
         self.width = 2 * field.width
 
-    def __call__(self, run: Run) -> Tensor:
-        ops = run.ops
+    def __call__(self, forward: ForwardPass) -> Tensor:
+        ops = forward.ops
         origin = ops.cast(
-            ops.reshape(run.column(self.origin), (-1, self.field.width)), self.field.dtype
+            ops.reshape(forward.column(self.origin), (-1, self.field.width)), self.field.dtype
         )
         for path in self.lists:
-            origin = ops.gather(origin, run.segments(path).owner)
-        return _offsets(ops, self.field, self.field.read(run) - origin)
+            origin = ops.gather(origin, forward.segments(path).owner)
+        return _offsets(ops, self.field, self.field.read(forward) - origin)
 
 
 class RelativeToRow:
@@ -31,10 +31,10 @@ class RelativeToRow:
         self.field, self.within, self.row = field, within, row
         self.width = 2 * field.width
 
-    def __call__(self, run: Run) -> Tensor:
-        ops, segments = run.ops, run.segments(self.within)
+    def __call__(self, forward: ForwardPass) -> Tensor:
+        ops, segments = forward.ops, forward.segments(self.within)
         origins = segments.starts + ops.clip(segments.lengths - 1, None, self.row)
-        x = self.field.read(run)
+        x = self.field.read(forward)
         return _offsets(ops, self.field, x - ops.gather(x, ops.gather(origins, segments.owner)))
 
 

@@ -4,15 +4,15 @@ import argparse
 import contextlib
 import sys
 
-from .evaluate import experiment_for
+from rllib_ext.experiments.evaluation import experiment_for
 
 
 def run(arguments: argparse.Namespace) -> int:
     experiment = experiment_for(arguments.env, arguments.set)
 
     # Only now, as the experiment decides whether Ray loads TensorFlow.
-    from .inspection import inspect
-    from .preflight import build_models, preflight
+    from rllib_ext.experiments.inspection import inspect
+    from rllib_ext.experiments.preflight import build_models, preflight
 
     with contextlib.redirect_stdout(sys.stderr):
         configs = preflight(experiment).configs

@@ -8,92 +8,72 @@ from pathlib import Path
 from typing import Any
 
 from rllib_ext.errors import SettingError
-
-from .experiment import Experiment, from_data, is_experiment, load, prepare_for_run
+from rllib_ext.experiments.evaluation import evaluate, experiment_for, is_onnx, stored_env
+from rllib_ext.experiments.experiment import Experiment, from_data, prepare_for_run
 
 
 def run(arguments: argparse.Namespace) -> int:
     with contextlib.redirect_stdout(sys.stderr):  # An environment's prints must not spoil the JSON.
-        lineup = _lineup(arguments)
-        if arguments.video:
-            from .video import record
-
-            figures = record(lineup, arguments.episodes or 3, arguments.seed, Path(arguments.video))
-        else:
-            figures = lineup.play(arguments.episodes or 100, arguments.seed)
+        figures = evaluate(
+            **_players(arguments),
+            episodes=arguments.episodes or (3 if arguments.video else 100),
+            opponent=arguments.opponent,
+            seed=arguments.seed,
+            deterministic=arguments.deterministic,
+            max_steps=arguments.max_steps,
+            video=arguments.video,
+        )
     print(json.dumps(figures) if arguments.json else _text(figures))
     return 0
 
 
-def _lineup(arguments: argparse.Namespace) -> Any:
-    source, is_onnx = arguments.source, arguments.source.lower().endswith(".onnx")
-    if arguments.env and not is_onnx:
+def _players(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The arguments of `evaluate` that say who plays, and where."""
+    source = arguments.source
+    if is_onnx(source):
+        experiment = experiment_for(arguments.env or stored_env(source), arguments.set)
+        return {"policy": _stand_in(arguments, experiment.baseline) or source, "env": experiment}
+    if arguments.env:
         raise SettingError(
             "--env is for an ONNX file. To change an environment's settings, use --set."
         )
-    experiment = None
-    if is_onnx:
-        experiment = experiment_for(arguments.env or _stored_env(source), arguments.set)
-    elif not Path(source).is_dir():
-        if not arguments.random and arguments.heuristic is None:
-            raise SettingError(
-                f"{source} is no run, checkpoint or ONNX file. "
-                "For an experiment, add --random or --heuristic."
-            )
-        experiment = experiment_for(source, arguments.set)
-    else:
-        prepare_for_run(source)
+    if Path(source).is_dir():
+        return _of_run(arguments)
+    if not arguments.random and arguments.heuristic is None:
+        raise SettingError(
+            f"{source} is no run, checkpoint or ONNX file. "
+            "For an experiment, add --random or --heuristic."
+        )
+    experiment = experiment_for(source, arguments.set)
+    return {"policy": _stand_in(arguments, experiment.baseline), "env": experiment}
 
-    from rllib_ext.rllib.heuristics import RANDOM, as_script
+
+def _of_run(arguments: argparse.Namespace) -> dict[str, Any]:
+    prepare_for_run(arguments.source)  # First, as it decides whether Ray loads TensorFlow.
     from rllib_ext.rllib.trained import Trained
 
-    from .building import first_config, script
-    from .playing import Lineup
-
-    if experiment:
-        lineup, baseline = Lineup(first_config(experiment)), experiment.baseline
-    else:
-        trained = Trained(source)
-        lineup, baseline = (
-            Lineup(trained.config, trained),
-            trained.manifest.get("experiment", {}).get("baseline"),
-        )
-        _change_env(trained.config, arguments.set)
-    lineup.opponent = arguments.opponent
-    lineup.max_episode_steps = arguments.max_steps or lineup.max_episode_steps
-    lineup.explore = (
-        not arguments.deterministic and lineup.config.get_evaluation_config_object().explore
-    )
-    if arguments.heuristic is not None:
-        if not (name := arguments.heuristic or baseline):
-            raise SettingError("The experiment has no baseline. Pass --heuristic MODULE:FUNCTION.")
-        lineup.stand_in = as_script(script(name, "--heuristic"))
-    elif arguments.random or is_onnx:
-        lineup.stand_in = RANDOM if arguments.random else as_script(source)
-    return lineup
-
-
-def experiment_for(name: str, changes: list[str]) -> Experiment:
-    """`name` is an experiment, or only an environment."""
-    return load(name, changes)[0] if is_experiment(name) else from_data({"env": name}, changes)
-
-
-def _stored_env(path: str) -> str:
-    from rllib_ext.inference.exported import ExportedPolicy
-
-    env = ExportedPolicy.load(path).description.get("env")
-    # A file must not make us import a module of its choosing.
-    if not isinstance(env, str) or ":" in env or "." in env or is_experiment(env):
-        raise SettingError(f"Say where {path} is to play, with --env.")
-    return env
-
-
-def _change_env(config: Any, changes: list[str]) -> None:
-    changed = from_data({"env": "-", "config": {"env_config": dict(config.env_config)}}, changes)
-    if changed != Experiment(changed.env, config={"env_config": changed.config["env_config"]}):
+    trained = Trained(arguments.source)
+    stored = {"env": "-", "config": {"env_config": dict(trained.config.env_config)}}
+    changed = from_data(stored, arguments.set)
+    env_config = changed.config["env_config"]
+    if changed != Experiment(changed.env, config={"env_config": env_config}):
         raise SettingError("For a trained run, --set can change only env and env_config.")
-    config.env = config.env if changed.env == "-" else changed.env
-    config.env_config = changed.config["env_config"]
+    return {
+        "policy": trained,
+        "env": None if changed.env == "-" else changed.env,
+        "env_config": env_config,
+        "stand_in": _stand_in(arguments, trained.manifest.get("experiment", {}).get("baseline")),
+    }
+
+
+def _stand_in(arguments: argparse.Namespace, baseline: str | None) -> Any:
+    if arguments.heuristic is None:
+        return "random" if arguments.random else None
+    if not (name := arguments.heuristic or baseline):
+        raise SettingError("The experiment has no baseline. Pass --heuristic MODULE:FUNCTION.")
+    from rllib_ext.experiments.building import script
+
+    return script(name, "--heuristic")
 
 
 def _text(figures: dict[str, Any]) -> str:

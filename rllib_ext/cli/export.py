@@ -3,8 +3,7 @@
 import argparse
 
 from rllib_ext.errors import SettingError
-
-from .experiment import prepare_for_run
+from rllib_ext.experiments.experiment import prepare_for_run
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -10,9 +10,8 @@ from importlib import import_module
 from typing import Any
 
 from rllib_ext import __version__
+from rllib_ext.console import say
 from rllib_ext.errors import CheckpointWarning, InputError
-
-from .console import say
 
 _shown: set[str] = set()
 

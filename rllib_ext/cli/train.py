@@ -12,12 +12,11 @@ import time
 from pathlib import Path
 from typing import Any
 
+from rllib_ext.console import say
 from rllib_ext.errors import InputError, SettingError
+from rllib_ext.experiments.experiment import Experiment, as_json, load
+from rllib_ext.experiments.run_folder import RUN_FILE
 from rllib_ext.models.options import FORMAT_VERSION, require_format_version
-
-from .console import say
-from .experiment import Experiment, as_json, load
-from .run_folder import RUN_FILE
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -31,7 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
     facts = _facts_of_run(out, experiment, arguments.resume)
 
     # Only now, as the experiment decides whether Ray loads TensorFlow.
-    from .tuning import Session
+    from rllib_ext.experiments.tuning import Session
 
     session = Session(experiment, folders, out, facts)
     with tempfile.TemporaryDirectory() as scratch:

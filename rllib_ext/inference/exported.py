@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from rllib_ext.actions import ActionLayout, Choices
+from rllib_ext.actions.drawing import draw_actions
+from rllib_ext.actions.masks import MaskReader
 from rllib_ext.errors import FormatError
-from rllib_ext.ragged import ActionLayout, Choices, Layout, RaggedBatch
+from rllib_ext.ragged import Layout, RaggedBatch
 from rllib_ext.ragged.cells import RowWriter
 from rllib_ext.ragged.columns import pack_columns
-from rllib_ext.ragged.masks import MaskReader
 from rllib_ext.ragged.schema import from_schema
+from rllib_ext.ragged.steps import StepLayout
 
 from . import tensors
-from .distributions import draw_actions
 from .model import Inputs, Model, stacked_masks
 from .runtime import Source, open_session
 from .tensors import Batch
@@ -23,6 +25,8 @@ from .tensors import Batch
 #: The key of the description among an ONNX file's metadata.
 METADATA_KEY = "rllib_ext"
 EXPORT_VERSION = 2
+#: The names in an agent's memory of its earlier observations, and of their number.
+_PAST = ("past", "past_count")
 
 
 class ExportedPolicy(Model):
@@ -36,6 +40,7 @@ class ExportedPolicy(Model):
             self.action_layout.scales_open_boxes = self.description["scales_open_boxes"]
             key, order = self.description["action_mask_key"], self.description["mask_order"]
             self.choices = Choices(self.layout, self.action_layout, key, order)
+            self.steps = StepLayout(self.layout, self.description.get("history", 1))
             self.distribution, self.normalize = (
                 self.description[key] for key in ("distribution", "normalize_actions")
             )
@@ -46,9 +51,11 @@ class ExportedPolicy(Model):
         self._masks = MaskReader(self.action_layout, mask_order or order, "action_mask")
         #: Which logits are those of discrete choices, as the columns of `Batch.action_masks` are.
         self.is_choice = np.repeat(
-            [part.counts is not None for part in parts], [part.width for part in parts]
+            [part in self.action_layout.discrete_parts for part in parts],
+            [part.width for part in parts],
         )
-        self.generator |= {name: tensors.observation(name) for name in self.layout.names}
+        self.generator |= {name: tensors.observation(name) for name in self.steps.names}
+        self.initial |= dict(zip(_PAST, self.steps.blank_past(), strict=False))
         self.applier["logits"] = self._choose
         for name, shape in self.shapes.items():
             if name.startswith(("state_in_", "prev_action_")):
@@ -87,6 +94,15 @@ class ExportedPolicy(Model):
             batch = replace(batch, forbidden=self._forbidden(masks))
         self.choices.check(batch, source)
         return columns, masks
+
+    def recall(self, batch: Batch) -> None:
+        if self.steps.depth:
+            arrays = [batch.observations[name] for name in self.layout.names]
+            newest = RaggedBatch(self.layout.columns, arrays, batch.size)
+            past, memory = self.steps.recall(newest, *(batch.memory[name] for name in _PAST))
+            columns = zip(self.steps.names, [*arrays, *past], strict=True)
+            batch.observations = {**batch.observations, **dict(columns)}
+            batch.memory |= zip(_PAST, memory, strict=True)
 
     def _forbidden(self, masks: np.ndarray) -> np.ndarray:
         forbidden = np.zeros((len(masks), len(self.is_choice)), bool)

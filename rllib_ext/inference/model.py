@@ -54,12 +54,16 @@ class Model(ABC):
     def actions(self, batch: Batch) -> list[Any]:
         """One for each agent, as its environment takes it."""
 
+    def recall(self, batch: Batch) -> None:  # noqa: B027
+        """Add to the observations from `batch.memory`, which has just been read."""
+
     def run(self, batch: Batch, slots: np.ndarray, fresh: np.ndarray) -> None:
         """Fill `batch.actions`. Memories change only once all has gone well."""
         started = time.perf_counter()
         if self.initial:
             self._memory = self._memory or Memory(list(self.initial.values()))
             batch.memory = dict(zip(self.initial, self._memory.read(slots, fresh), strict=True))
+            self.recall(batch)
         feeds = self.generator.generate(self.shapes, batch)
         feeds = {name: np.asarray(tensor, self.dtypes[name]) for name, tensor in feeds.items()}
         generated = time.perf_counter()

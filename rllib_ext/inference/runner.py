@@ -10,10 +10,10 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from rllib_ext.actions.choices import NoChoiceError
+from rllib_ext.actions.masks import ORDERS
 from rllib_ext.deciders import Decider
 from rllib_ext.errors import FormatError, InputError, ObservationError, SettingError, suggestion
-from rllib_ext.ragged.choices import NoChoiceError
-from rllib_ext.ragged.masks import ORDERS
 
 from .exported import METADATA_KEY, ExportedPolicy
 from .model import Inputs, Model, NotFinite

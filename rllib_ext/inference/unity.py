@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import MultiDiscrete
 
+from rllib_ext.actions import ActionLayout
+from rllib_ext.actions.choices import FORBIDDEN, NoChoiceError
+from rllib_ext.actions.kinds import draw_categories
+from rllib_ext.actions.masks import MaskReader
 from rllib_ext.errors import FormatError, SettingError
-from rllib_ext.ragged import ActionLayout
-from rllib_ext.ragged.choices import FORBIDDEN, NoChoiceError
-from rllib_ext.ragged.masks import MaskReader
 
 from . import tensors
-from .distributions import draw_categories
 from .model import Inputs, Model, stacked_masks
 from .sensors import VECTOR, Sensors
 from .tensors import Batch

@@ -1,8 +1,9 @@
 """Gives an AlgorithmConfig the entity model and the fast sampler."""
 
-import inspect
-from collections.abc import Mapping
-from typing import Any
+import logging
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, Unpack
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.dqn import DQNConfig
@@ -10,20 +11,32 @@ from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
-from rllib_ext import models
 from rllib_ext.errors import SettingError, suggestion
-from rllib_ext.models.modelv2 import EntityModelV2
-from rllib_ext.models.options import OPTIONS_KEY, Options, stamp
+from rllib_ext.models.options import (
+    OPTIONS_KEY,
+    SPACE_OPTIONS,
+    STORED,
+    ModelOptions,
+    Options,
+    stamp,
+)
 from rllib_ext.models.q_modules import EntityDQNModule, EntitySACModule
 from rllib_ext.models.rl_module import EntityModuleBase, EntityRLModule
+from rllib_ext.rollout.heuristics import HeuristicPolicy
 
 from .heuristics import ScriptedModule, add_heuristics, policy_specs, scripts
 from .new_stack.learners import LEARNERS
 from .new_stack.runner import ColumnarEnvRunner, ColumnarMultiAgentEnvRunner, ColumnarRunner
 from .old_stack.worker import ColumnarRolloutWorker
-from .refusals import algorithm_name, refuse_unsupported, settle
-from .registry import MODELS, register
+from .own_models import OPTIONS_ATTRIBUTE, own_options, space_options
+from .refusals import algorithm_name, need_for_rllibs_sampler, refuse_unsupported, settle
+from .registry import entity_class, is_own_model, register
 from .supervision import supervise
+
+logger = logging.getLogger(__name__)
+
+Config = TypeVar("Config", bound=AlgorithmConfig)
+Heuristic = Callable[..., Any] | HeuristicPolicy | str | os.PathLike[str]
 
 _FRAMEWORKS = ("torch", "tf2", "tf")
 _STACK_CALL = (
@@ -31,38 +44,63 @@ _STACK_CALL = (
 )
 
 
-def configure(config: Any, *, heuristics: Mapping[str, Any] | None = None, **options: Any) -> Any:
-    """A copy of `config` with the entity model and the fast sampler for its stack and framework.
+def configure(
+    config: Config,
+    *,
+    heuristics: Mapping[str, Heuristic] | None = None,
+    **options: Unpack[ModelOptions],
+) -> Config:
+    """Give a config the fast sampler, and the entity model wherever it names no model of its own.
 
-    `heuristics` maps policy ids to functions, classes, `HeuristicPolicy`s, paths of exported
-    policies, or "random". `options` are the entity model's. A model of the user's own is kept,
-    on RLlib's sampler.
+    Args:
+        config: The finished config of PPO, APPO, IMPALA, DQN or SAC. It is left as it is.
+        heuristics: By policy id, a function, a class, a `HeuristicPolicy`, the path of an exported
+            policy, or "random".
+        **options: Those of the entity model, which `docs/models.md` lists.
+
+    Returns:
+        A copy of `config`, for `build_algo()` or a `Tuner`.
+
+    Raises:
+        SettingError: If a setting or an option cannot be honoured. The message names it.
     """
     if not isinstance(config, AlgorithmConfig):
         raise SettingError(f"configure takes an AlgorithmConfig, not a {type(config).__name__}.")
-    config = config.copy(copy_frozen=False)
+    config, given = config.copy(copy_frozen=False), dict(options)
     _require_pairing(config)
     new_stack = config.enable_env_runner_and_connector_v2
     supervise(config)
     add_heuristics(config, heuristics or {})
-    if _has_own_module(config) if new_stack else _has_own_model(config):
-        if options:
-            raise SettingError(f"The options {sorted(options)} are not for a model of your own.")
-        if new_stack and scripts(config):
-            raise SettingError(
-                "On the new API stack, heuristics need the entity module beside them."
-            )
-        settle(config)
-        register()
-        return config
+    are_own = (_own_modules if new_stack else _own_models)(config)
+    if any(are_own) and (reason := need_for_rllibs_sampler(config, given)):
+        return _keeping_rllibs_sampler(config, given, reason)
+    if all(are_own) and (unused := sorted(given.keys() - {STORED, *SPACE_OPTIONS})):
+        raise SettingError(
+            f"The options {unused} are for the entity model. Give them to the EntityEncoder in "
+            "your own."
+        )
     runner = config.env_runner_cls
     if runner is not None and not issubclass(runner, ColumnarRunner | ColumnarRolloutWorker):
         raise SettingError("rllib_ext cannot honour the setting 'env_runner_cls': it sets its own.")
     if config.action_mask_key != Options.action_mask_key:
-        options.setdefault("action_mask_key", config.action_mask_key)
-    (_configure_new_stack if new_stack else _configure_old_stack)(config, options)
+        given.setdefault("action_mask_key", config.action_mask_key)
+    if any(are_own):
+        register()
+    setattr(config, OPTIONS_ATTRIBUTE, space_options(own_options(config) | given))
+    (_configure_new_stack if new_stack else _configure_old_stack)(config, given)
     refuse_unsupported(config)
     settle(config)
+    return config
+
+
+def _keeping_rllibs_sampler(config: Config, options: dict[str, Any], reason: str) -> Config:
+    if unused := sorted(options.keys() - {STORED}):
+        raise SettingError(f"The options {unused} need the fast sampler, which {reason} rules out.")
+    if config.enable_env_runner_and_connector_v2 and scripts(config):
+        raise SettingError(f"Heuristics need the fast sampler, which {reason} rules out.")
+    logger.warning("Because of %s, your model runs on RLlib's own sampler.", reason)
+    settle(config)
+    register()
     return config
 
 
@@ -89,31 +127,28 @@ def _require_pairing(config: Any) -> None:
         )
 
 
-def _model_configs(config: Any) -> list[dict[str, Any]]:
-    """The config's `model`, then each that a policy has of its own."""
-    overrides = [spec.config for spec in policy_specs(config).values()]
-    return [config.model, *(own["model"] for own in overrides if own and own.get("model"))]
+def _model_overrides(config: Any) -> list[dict[str, Any]]:
+    """For each policy that is no heuristic, the keys of `model` that it sets for itself."""
+    specs = [spec for key, spec in policy_specs(config).items() if key not in scripts(config)]
+    return [(spec.config or {}).get("model") or {} for spec in specs]
 
 
-def _entity_class(custom_model: Any) -> type | None:
-    if isinstance(custom_model, str) and custom_model in MODELS:
-        custom_model = getattr(models, MODELS[custom_model])
-    is_ours = inspect.isclass(custom_model) and issubclass(custom_model, EntityModelV2)
-    return custom_model if is_ours else None
-
-
-def _has_own_model(config: Any) -> bool:
-    return any(
-        m.get("custom_model") and not _entity_class(m["custom_model"])
-        for m in _model_configs(config)
-    )
+def _own_models(config: Any) -> list[bool]:
+    """For each policy that is no heuristic, whether its model is the user's own."""
+    return [is_own_model((config.model | own)["custom_model"]) for own in _model_overrides(config)]
 
 
 def _configure_old_stack(config: Any, options: dict[str, Any]) -> None:
-    default = _entity_class("torch_entity" if config.framework_str == "torch" else "tf_entity")
-    for model in _model_configs(config):
-        model["custom_model"] = _entity_class(model.get("custom_model")) or default
-        model["custom_model_config"] = stamp({**model.get("custom_model_config", {}), **options})
+    shared, overrides = dict(config.model), _model_overrides(config)
+    is_shared_used = any("custom_model" not in own for own in overrides)
+    for model in [*filter(None, overrides), *[config.model] * is_shared_used]:
+        if not is_own_model(name := (shared | model)["custom_model"]):
+            inherits = not is_own_model(shared["custom_model"])
+            arguments = model.get(
+                "custom_model_config", shared["custom_model_config"] if inherits else {}
+            )
+            model["custom_model"] = entity_class(name, config.framework_str)
+            model["custom_model_config"] = stamp({**arguments, **options})
     if config.framework_str == "tf":
         # A TensorFlow 1 graph takes observations through a placeholder of a fixed size.
         register()
@@ -129,12 +164,19 @@ def _module_specs(config: Any) -> list[RLModuleSpec]:
     return [spec for spec in specs if spec and spec.module_class is not ScriptedModule]
 
 
-def _has_own_module(config: Any) -> bool:
-    stock = config.get_default_rl_module_spec().module_class
-    classes = [spec.module_class for spec in _module_specs(config)]
-    return any(
-        cls and cls is not stock and not issubclass(cls, EntityModuleBase) for cls in classes
+def _is_own_module(module_class: Any, config: Any) -> bool:
+    is_default = module_class in (None, config.get_default_rl_module_spec().module_class)
+    return not is_default and not issubclass(module_class, EntityModuleBase)
+
+
+def _own_modules(config: Any) -> list[bool]:
+    """For each module that is no heuristic, whether its class is the user's own."""
+    spec = config._rl_module_spec
+    is_missing = (
+        isinstance(spec, MultiRLModuleSpec) and set(config.policies) - spec.rl_module_specs.keys()
     )
+    found = [_is_own_module(spec.module_class, config) for spec in _module_specs(config)]
+    return found + [False] * bool(is_missing or not found)
 
 
 def _module_class(config: Any) -> Any:
@@ -150,6 +192,8 @@ def _configure_new_stack(config: Any, options: dict[str, Any]) -> None:
         for policy_id in config.policies:
             config._rl_module_spec.rl_module_specs.setdefault(policy_id, RLModuleSpec())
     for spec in _module_specs(config):
+        if _is_own_module(spec.module_class, config):
+            continue
         if not (spec.module_class and issubclass(spec.module_class, EntityModuleBase)):
             spec.module_class = _module_class(config)
         own = spec._get_model_config()

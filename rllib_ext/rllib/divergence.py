@@ -19,22 +19,6 @@ def are_finite(weights: Any) -> bool:
     )
 
 
-def diverged_policies(algo: Any) -> list[str]:
-    if algo.config.enable_rl_module_and_learner:
-        return list(next(iter(algo.learner_group.foreach_learner(_diverged_modules))).get())
-    policies = algo.env_runner.policy_map.items()
-    return [key for key, policy in policies if not are_finite(policy.get_weights())]
-
-
-def _diverged_modules(learner: Any) -> list[str]:
-    modules = learner.module.items()
-    return [
-        key
-        for key, module in modules
-        if isinstance(module, torch.nn.Module) and not _are_finite(module.parameters())
-    ]
-
-
 @torch.no_grad()
-def _are_finite(parameters: Iterable[torch.Tensor]) -> bool:
+def are_parameters_finite(parameters: Iterable[torch.Tensor]) -> bool:
     return bool(torch.nn.utils.get_total_norm(list(parameters)) < _LARGEST)

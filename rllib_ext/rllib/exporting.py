@@ -12,53 +12,78 @@ import torch
 import tree
 from ray.rllib.core.columns import Columns
 
-from rllib_ext.errors import DivergenceError, FormatError
+from rllib_ext.actions.choices import FORBIDDEN
+from rllib_ext.errors import DivergenceError, FormatError, SettingError
 from rllib_ext.inference.exported import EXPORT_VERSION, METADATA_KEY, ExportedPolicy
 from rllib_ext.inference.model import NotFinite
 from rllib_ext.inference.tensors import Batch
-from rllib_ext.models.graph.policy import policy_graph
 from rllib_ext.ragged import RaggedBatch
-from rllib_ext.ragged.choices import FORBIDDEN
 from rllib_ext.ragged.samples import random_batch
 from rllib_ext.ragged.schema import to_schema
 
+from .graph.layers import UnknownLayer
+from .graph.policy import policy_graph
+from .graph.tracing import traced_graph
+from .new_stack.actor import device_of
+from .own_models import network_in
 from .trained import Trained, first_steps
 
 
 def export(source: Any, path: str | os.PathLike[str], *, policy_id: str | None = None) -> Path:
-    """Write a policy of a live algorithm or a checkpoint. A failure leaves `path` as it was."""
+    """Write a policy as one ONNX file, after checking the file against the live model.
+
+    Args:
+        source: A live `Algorithm`, a checkpoint, a run's folder, or the result of `algo.save()`.
+        path: Where to write. A failure leaves it as it was.
+        policy_id: Which policy, if several are trained.
+
+    Returns:
+        `path`.
+
+    Raises:
+        SettingError: If the model cannot be exported. The message names the layer.
+    """
     trained = Trained(source)
     policy = trained.policy(trained.policy_id(policy_id))
-    if trained.is_new_stack:
-        graph, settings = policy_graph(policy, for_sampling=False), trained.config
-    else:
-        graph, settings = (
-            policy_graph(policy.model, for_sampling=False, session=policy.get_session()),
-            policy.config,
+    sampler = trained.sampler(policy, explore=False, compiled=False)
+    live, distribution, session = trained.stack.exportable(policy, trained.config)
+    if (network := network_in(live)) is None:
+        raise SettingError(
+            f"{type(live).__name__} ran on RLlib's own sampler, so it has no export."
         )
-    network, model = graph.network, graph.ops.model(frozen=True)
+    if distribution is None:
+        raise UnknownLayer("An action distribution of your own")
+    model: onnx.ModelProto | None
+    try:
+        model = policy_graph(live, for_sampling=False, session=session).ops.model(frozen=True)
+    except UnknownLayer:
+        if not isinstance(live, torch.nn.Module) or not getattr(live, "reads_rows", True):
+            raise
+        model = None
+    model = model or traced_graph(live, gives_q_values=distribution == "greedy")
     description = {
         "format_version": EXPORT_VERSION,
         "observations": network.layout.schema(),
         "actions": to_schema(network.actions.root),
         "action_mask_key": network.options.action_mask_key,
+        "history": network.options.history,
         "mask_order": network.options.mask_order,
         "scales_open_boxes": network.actions.scales_open_boxes,
-        "distribution": graph.distribution,
-        "normalize_actions": bool(settings["normalize_actions"]),
+        "distribution": distribution,
+        "normalize_actions": bool(sampler.normalize_actions),
         "env": trained.config.env
         if isinstance(trained.config.env, str) and not trained.config.env_config
         else None,
     }
     onnx.helper.set_model_props(model, {METADATA_KEY: json.dumps(description)})
     data = model.SerializeToString()
-    _compare(ExportedPolicy.load(data), trained, policy)
+    _compare(ExportedPolicy.load(data), sampler, type(live).__name__)
     return _write_whole(Path(path), data)
 
 
-def _compare(exported: ExportedPolicy, trained: Trained, policy: Any) -> None:
-    """Two steps, so that memory counts, with lists of many lengths; then none but empty ones."""
-    rng, count = np.random.default_rng(0), 16
+def _compare(exported: ExportedPolicy, sampler: Any, name: str) -> None:
+    """Several steps, so that memory counts: uneven lists, long ones, empty ones, and one agent."""
+    rng, actor, history = np.random.default_rng(0), sampler.actor, sampler.history
     seen: dict[str, np.ndarray] = {}
     choose = exported.applier["logits"]
 
@@ -67,9 +92,8 @@ def _compare(exported: ExportedPolicy, trained: Trained, policy: Any) -> None:
         choose(logits, batch)
 
     exported.applier["logits"] = note
-    exported.generator["prev_reward"] = lambda batch: np.zeros(count)
-    actor = trained.lane(policy, explore=False, compiled=False).actor
-    for step, longest in enumerate((9, 20, 0)):
+    exported.generator["prev_reward"] = lambda batch: np.zeros(len(batch.agent_ids))
+    for step, (count, longest) in enumerate([(16, 9), (16, 20), (4, 300), (4, 0), (1, 3)]):
         waiting = first_steps(random_batch(exported.layout, count, longest, rng))
         waiting.fresh[:] = step == 0
         batch = Batch(range(count), waiting.observations.as_dict(), None, rng, True)
@@ -79,8 +103,12 @@ def _compare(exported: ExportedPolicy, trained: Trained, policy: Any) -> None:
             raise DivergenceError(
                 "The policy's outputs are not finite: its training has diverged."
             ) from None
+        if history:
+            known = waiting.slots, waiting.fresh, waiting.rewards
+            waiting.observations = history.observe(waiting.observations, *known)
+            history.act(waiting.slots, list(batch.actions.values()))
         if exported.distribution == "greedy":
-            states = actor.states.read(waiting.slots, waiting.fresh)  # type: ignore[attr-defined]
+            states = actor.states.read(waiting.slots, waiting.fresh)
             live = _q_values(actor, waiting.observations, states)
             if (idle := exported.choices.idle(waiting.observations)) is not None:
                 live[idle] = FORBIDDEN  # The module keeps the first choice's value, as a target.
@@ -91,8 +119,8 @@ def _compare(exported: ExportedPolicy, trained: Trained, policy: Any) -> None:
         ours, theirs = (np.maximum(logits, FORBIDDEN) for logits in (seen["logits"], live))
         if not np.allclose(ours, theirs, rtol=1e-3, atol=1e-3 * scale):
             raise FormatError(
-                "The exported graph does not compute what the model does, so nothing was written. "
-                "A subclass that changes the forward pass cannot be exported."
+                f"The exported graph does not compute what {name} does, so nothing was written. "
+                "Its forward pass may be random, or take a size from `len()` and not `.shape`."
             )
 
 
@@ -101,7 +129,8 @@ def _q_values(actor: Any, observations: RaggedBatch, states: list[np.ndarray]) -
     batch = {Columns.OBS: observations}
     if states:
         batch[Columns.STATE_IN] = tree.unflatten_as(
-            actor.initial_state, list(map(torch.from_numpy, states))
+            actor.initial_state,
+            [torch.from_numpy(own).to(device_of(actor.module)) for own in states],
         )
     values = actor.module.compute_q_values(batch)["qf_preds"]
     return np.asarray(values.reshape(len(observations), -1).numpy(force=True))

@@ -21,15 +21,17 @@ from ray.rllib.policy.sample_batch import SampleBatch
 from ray.rllib.policy.view_requirement import ViewRequirement
 from ray.rllib.utils.spaces.space_utils import get_original_space
 
+from rllib_ext.actions import ActionLayout, Choices
 from rllib_ext.errors import SettingError, SpaceError
 from rllib_ext.inference.exported import ExportedPolicy
 from rllib_ext.models.options import OPTIONS_KEY, STORED, Options, format_version, read_options
-from rllib_ext.ragged import ActionLayout, Choices, Layout
+from rllib_ext.ragged import Layout
 from rllib_ext.rollout.actors import RandomActor
-from rllib_ext.rollout.heuristics import Agent, HeuristicLane, HeuristicPolicy, checked_actions
-from rllib_ext.rollout.lanes import Lane, ModelLane
+from rllib_ext.rollout.heuristics import Agent, HeuristicPolicy, HeuristicSampler, checked_actions
+from rllib_ext.rollout.samplers import ModelSampler, PolicySampler
 
-from .frozen import frozen_lane
+from .frozen import frozen_sampler
+from .own_models import OPTIONS_ATTRIBUTE
 
 RANDOM = "random"
 #: What stands for a policy that is not learned: also RANDOM, or the bytes of an exported policy.
@@ -45,13 +47,13 @@ def as_script(given: Any) -> Script:
     return HeuristicPolicy(given)
 
 
-def scripted_lane(
+def scripted_sampler(
     name: str, script: Script, spaces: tuple[Any, Any], config: Any, seed: Any
-) -> Lane:
+) -> PolicySampler:
     """It reads its spaces with the entity model's options, unless those are for other agents."""
     options, shares_with_others = shared_options(config), config.is_multi_agent
     if isinstance(script, bytes):
-        return frozen_lane(name, ExportedPolicy.load(script), spaces, seed)
+        return frozen_sampler(name, ExportedPolicy.load(script), spaces, seed)
     try:
         choices = options.choices(options.layout(spaces[0]), options.actions(spaces[1]))
     except SpaceError:
@@ -59,8 +61,8 @@ def scripted_lane(
             raise
         choices = options.choices(Layout(spaces[0]), ActionLayout(spaces[1]))
     if isinstance(script, HeuristicPolicy):
-        return HeuristicLane(choices, script, name)
-    return ModelLane(choices, RandomActor(choices, True, seed), True, False)
+        return HeuristicSampler(choices, script, name)
+    return ModelSampler(choices, RandomActor(choices, True, seed), True, False)
 
 
 def shared_options(config: Any) -> Options:
@@ -77,7 +79,7 @@ def _stamped_options(config: Any) -> dict[str, Any]:
     spec = config._rl_module_spec
     specs = spec.rl_module_specs.values() if isinstance(spec, MultiRLModuleSpec) else [spec]
     found = [spec._get_model_config().get(OPTIONS_KEY) for spec in specs if spec]
-    found.append(config.model["custom_model_config"])
+    found += [config.model["custom_model_config"], getattr(config, OPTIONS_ATTRIBUTE, None)]
     return next((options for options in found if options and STORED in options), {})
 
 

@@ -8,21 +8,15 @@ from typing import Any
 _POLL_SECONDS = 0.5
 
 
-def watch_learner_threads(algo: Any) -> Callable[[], None]:
-    """Make each wait for them raise their error. Returns a check to call between waits."""
-    if not hasattr(algo.config, "vtrace"):
-        return lambda: None
-    if algo.config.enable_rl_module_and_learner:
-        for result in algo.learner_group.foreach_learner(_watch_learner):
-            result.get()
-        return lambda: None
-    thread = algo._learner_thread
+def watch_learner_thread(thread: Any) -> Callable[[], None]:
+    """ModelV2's. Each wait for it raises its error, and so does the check that is returned."""
     check = _checker([thread, *filter(None, [getattr(thread, "loader_thread", None)])])
     _poll_puts(thread.inqueue, check)
     return check
 
 
-def _watch_learner(learner: Any) -> None:
+def watch_learner(learner: Any) -> None:
+    """An RLModule's learner. Each wait for its threads raises their error."""
     check = _checker([learner._learner_thread, *getattr(learner, "_gpu_loader_threads", ())])
     for inbox in (learner._gpu_loader_in_queue, learner._learner_thread_in_queue):
         if isinstance(inbox, queue.Queue):

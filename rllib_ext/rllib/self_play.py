@@ -1,13 +1,18 @@
 """Self-play against a pool of frozen snapshots and heuristics."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Annotated, Any
 from zlib import crc32
 
-from rllib_ext.errors import SettingError, suggestion
+from pydantic import Field
+
+from rllib_ext.errors import SettingError
 from rllib_ext.rollout.records import Score
+from rllib_ext.validation import Positive, validate_section
+
+from .stacks import stack_of
 
 MAIN = "main"
 _FIRST_ELO, _ELO_STEP = 1000.0, 4.0
@@ -39,24 +44,20 @@ class Matchmaker:
 class League:
     """Snapshots are untrained policies, which checkpoints hold; `standings` is the rest."""
 
-    sides: list[str]
+    sides: Annotated[
+        list[Any], Field(min_length=2, description="a list of patterns, one for each side")
+    ]
     heuristics: list[str]
-    snapshots: int = 4
+    snapshots: Positive = 4
     #: Iterations between snapshots. Each replaces the oldest.
-    every: int = 5
+    every: Positive = 5
     standings: dict[str, dict[str, float]] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, given: Mapping[str, Any], heuristics: list[str]) -> "League":
-        known = [own.name for own in fields(cls) if own.name not in ("heuristics", "standings")]
-        for key in given.keys() - known:
-            raise SettingError(f"self_play has no key {key!r}. {suggestion(key, known)}")
-        if not isinstance(given.get("sides"), list) or len(given["sides"]) < 2:
-            raise SettingError("self_play.sides must list a pattern of agent ids for each side.")
-        league = cls(**{**given, "sides": list(map(str, given["sides"]))}, heuristics=heuristics)
-        if not all(type(n) is int and n > 0 for n in (league.snapshots, league.every)):
-            raise SettingError("self_play.snapshots and self_play.every must be positive integers.")
-        return league
+        given = {"sides": None, **given}
+        validate_section(cls, given, "self_play")
+        return cls(**{**given, "sides": list(map(str, given["sides"]))}, heuristics=heuristics)
 
     @property
     def snapshot_ids(self) -> list[str]:
@@ -79,7 +80,8 @@ class League:
                 self._rate(opponent, scores[MAIN].mean - scores[opponent].mean)
         if algo.iteration % self.every == 0:
             oldest = self.snapshot_ids[(algo.iteration // self.every - 1) % self.snapshots]
-            _copy_weights(algo, oldest)
+            stack = stack_of(algo.config)
+            stack.set_weights(algo, oldest, stack.learned_weights(algo, MAIN))
             self.standings[oldest] = _newcomer(self.standings.get(MAIN, {}).get("elo", _FIRST_ELO))
         return {name: dict(standing) for name, standing in sorted(self.standings.items())}
 
@@ -97,20 +99,3 @@ class League:
 
 def _newcomer(elo: float) -> dict[str, float]:
     return {"elo": elo, "games": 0, "main_win_rate": 0.0, "main_loss_rate": 0.0}
-
-
-def _copy_weights(algo: Any, target: str) -> None:
-    if algo.config.enable_env_runner_and_connector_v2:
-        weights = algo.learner_group.get_weights([MAIN])[MAIN]
-        algo.learner_group.set_weights({target: weights})
-    else:
-        weights = algo.get_policy(MAIN).get_weights()
-
-    def load(runner: Any) -> None:
-        if hasattr(runner, "policy_map"):
-            runner.policy_map[target].set_weights(weights)
-        else:
-            runner.module[target].set_state(weights)
-
-    for group in filter(None, (algo.env_runner_group, algo.eval_env_runner_group)):
-        group.foreach_env_runner(load)

@@ -13,7 +13,11 @@ from ray.tune import tune
 
 from rllib_ext.local_ray import start_unless_given
 
+from .api_stack import has_fast_sampler
+from .supervisor import Supervisor
+
 _MARK = "_rllib_ext"
+_METHODS = "setup train add_module get_module get_state set_state save_checkpoint save_to_path"
 
 
 class Mark:
@@ -40,7 +44,7 @@ def supervise(config: Any) -> None:
 
 @cache
 def install() -> None:
-    for name in ("setup", "train", "get_state", "set_state", "save_checkpoint", "save_to_path"):
+    for name in _METHODS.split():
         setattr(Algorithm, name, _wrapped(getattr(Algorithm, name)))
     plain_start = tune._ray_auto_init
 
@@ -54,7 +58,7 @@ def install() -> None:
 def _wrapped(method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
     def wrapper(algo: Any, *args: Any, **kwargs: Any) -> Any:
-        supervisor = _supervisor_of(algo)
+        supervisor = supervisor_of(algo)
         if supervisor is None:
             return method(algo, *args, **kwargs)
         return getattr(supervisor, method.__name__)(method.__get__(algo), *args, **kwargs)
@@ -62,10 +66,8 @@ def _wrapped(method: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
-def _supervisor_of(algo: Any) -> Any:
+def supervisor_of(algo: Any) -> Any:
     if _MARK not in vars(algo):
-        from .supervisor import Supervisor, has_fast_sampler
-
         is_ours = hasattr(algo.config, _MARK) or has_fast_sampler(algo.config)
         setattr(algo, _MARK, Supervisor(algo) if is_ours else None)
     return getattr(algo, _MARK)

@@ -8,18 +8,21 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, NoReturn
 
+from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.env.env_runner import NUM_ENV_STEP_FAILURES_LIFETIME
 from ray.rllib.utils import metrics as keys
 
 from rllib_ext.errors import DivergenceError, NoProgressError
 from rllib_ext.local_ray import start_unless_given
 
-from .divergence import diverged_policies
-from .learner_threads import watch_learner_threads
+from .api_stack import has_fast_sampler
 from .new_stack.learner_state import learner_state, set_learner_state
+from .new_stack.lent_modules import LentModules
 from .new_stack.process_group import process_group_on_loopback
 from .new_stack.replay import use_columnar_replay
+from .new_stack.stack import on_learners
 from .refusals import algorithm_name, defaults_of, refuse_unsupported, settle
+from .stacks import stack_of
 
 logger = logging.getLogger(__name__)
 
@@ -31,16 +34,13 @@ _MOST_TRIES = 3
 _A_MONTH = 30 * 24 * 3600
 
 
-def has_fast_sampler(config: Any) -> bool:
-    return hasattr(getattr(config, "env_runner_cls", None), "_awaits_weights")
-
-
 class Supervisor:
     """Each public method stands in for the algorithm's of that name, which it gets as `own`."""
 
     def __init__(self, algo: Any) -> None:
-        self.algo = algo
+        self.algo, self.stack = algo, stack_of(algo.config)
         self.last_checkpoint: str | None = None
+        self.lent = LentModules(algo)
         self._errors: dict[str, Any] = {"count": 0, "first_traceback": ""}
         self._failures, self._is_watching = 0, False
         self._require_learners_alive: Callable[[], None] = lambda: None
@@ -57,14 +57,28 @@ class Supervisor:
             _wait_for_slow_environments(config)
         with process_group_on_loopback():
             own(given)
+        self.stack.prepare_learners(self.algo)
         if has_fast_sampler(config) and self.algo.local_replay_buffer is not None:
             use_columnar_replay(algorithm=self.algo)
+
+    def add_module(self, own: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        spec = own(*args, **kwargs)
+        self.stack.prepare_learners(self.algo)
+        return spec
+
+    def get_module(self, own: Callable[[str], Any], module_id: str = DEFAULT_MODULE_ID) -> Any:
+        self.lent.adopt_changes()
+        self.lent.note(module_id)
+        return own(module_id)
 
     def train(self, own: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         algo = self.algo
         if not self._is_watching:  # Subclasses start their threads after `Algorithm.setup`.
-            self._require_learners_alive, self._is_watching = watch_learner_threads(algo), True
+            self._is_watching = True
+            if hasattr(algo.config, "vtrace"):
+                self._require_learners_alive = self.stack.watch_learner_threads(algo)
             algo.training_step = partial(self._training_step, algo.training_step)
+        self.lent.adopt_changes()
         try:
             result = own()
         except DivergenceError as error:
@@ -77,17 +91,18 @@ class Supervisor:
             except Exception:
                 logger.debug("The weights could not be checked.", exc_info=True)
             raise
+        self.lent.adopt_changes()  # A callback may have made some.
         self._require_finite()
         self._add_errors(result)
         return result
 
     def save_checkpoint(self, own: Callable[[str], None], checkpoint_dir: str) -> None:
-        if not self.algo.config.enable_rl_module_and_learner:  # Else `save_to_path` follows.
-            self._require_finite()
+        self._require_finite()
         own(checkpoint_dir)
         self.last_checkpoint = str(checkpoint_dir)
 
     def save_to_path(self, own: Callable[..., str], *args: Any, **kwargs: Any) -> str:
+        self.lent.adopt_changes()
         self._require_finite()
         self.last_checkpoint = own(*args, **kwargs)
         return self.last_checkpoint
@@ -95,11 +110,10 @@ class Supervisor:
     def get_state(
         self, own: Callable[..., dict[str, Any]], components: Any = None, **kwargs: Any
     ) -> Any:
+        self.lent.adopt_changes()
         algo, state = self.algo, own(components, **kwargs)
         if components is None:
-            state[STATE_KEY] = {
-                "learner": next(iter(algo.learner_group.foreach_learner(learner_state))).get()
-            }
+            state[STATE_KEY] = {"learner": on_learners(algo, learner_state)}
             if getattr(algo.config, "store_buffer_in_checkpoints", False):
                 buffer = algo.local_replay_buffer
                 state[STATE_KEY]["replay_buffers"] = {type(buffer).__name__: buffer.get_state()}
@@ -107,16 +121,18 @@ class Supervisor:
 
     def set_state(self, own: Callable[[Any], None], state: dict[str, Any]) -> None:
         own(state)
+        self.lent.note_all()
         algo, added = self.algo, state.get(STATE_KEY, {})
         if "learner" in added:
-            restore = partial(set_learner_state, state=added["learner"], steps=self._steps())
-            for result in algo.learner_group.foreach_learner(restore):
-                result.get()
+            restore = partial(
+                set_learner_state, state=added["learner"], steps=self.stack.steps_sampled(self.algo)
+            )
+            on_learners(algo, restore)
         if stored := added.get("replay_buffers", {}).get(type(algo.local_replay_buffer).__name__):
             algo.local_replay_buffer.set_state(stored)
 
     def _require_finite(self) -> None:
-        if diverged := diverged_policies(self.algo):
+        if diverged := self.stack.diverged_policies(self.algo):
             self._raise_diverged(
                 f"Training has diverged: the weights of {', '.join(diverged)} are not finite. "
                 "Try a lower learning rate, or set grad_clip."
@@ -127,12 +143,6 @@ class Supervisor:
             message += f" The last good checkpoint is {self.last_checkpoint}."
         raise DivergenceError(message) from cause
 
-    def _steps(self) -> int:
-        if self.algo.config.enable_env_runner_and_connector_v2:
-            key = (keys.ENV_RUNNER_RESULTS, keys.NUM_ENV_STEPS_SAMPLED_LIFETIME)
-            return int(self.algo.metrics.peek(key, default=0))
-        return int(self.algo._counters[keys.NUM_ENV_STEPS_SAMPLED])
-
     def _training_step(self, own: Callable[[], Any]) -> Any:
         config, workers = self.algo.config, self.algo.env_runner_group
         self._require_learners_alive()
@@ -141,7 +151,7 @@ class Supervisor:
         if not workers.num_healthy_remote_workers():  # APPO would turn to its local one, and fail.
             self._require_progress(workers)
             time.sleep(0.1)
-            return None if config.enable_env_runner_and_connector_v2 else {}
+            return self.stack.empty_result
         limit = config.sample_timeout_s
         if has_fast_sampler(config):  # Its workers time each call, so a sample may take any time.
             vars(config)["sample_timeout_s"] = None
@@ -155,7 +165,7 @@ class Supervisor:
     def _require_progress(self, workers: Any) -> None:
         config, steps, restarts = (
             self.algo.config,
-            self._steps(),
+            self.stack.steps_sampled(self.algo),
             workers.num_remote_worker_restarts(),
         )
         if steps != self._progress[0]:

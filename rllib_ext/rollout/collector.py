@@ -10,11 +10,11 @@ import numpy as np
 
 from rllib_ext.errors import NoProgressError
 
+from .episode_table import FAILED, RUNNING, completed, joined_tallies
 from .groups import EnvGroup, Observer
-from .lanes import Lane, ModelLane
-from .ledger import FAILED, RUNNING, completed, joined_tallies
-from .log import Fragment
-from .records import Arrivals, Episode, Life, PolicyID, Score
+from .records import AgentEpisode, Episode, PolicyID, Score, StepResults
+from .samplers import ModelSampler, PolicySampler
+from .step_buffer import Fragment
 
 #: How long an episode may grow while its end is waited for.
 MAX_EPISODE_STEPS = 1_000_000
@@ -24,14 +24,14 @@ _MOST_MADE_UP = 10
 
 @dataclass
 class Rollout:
-    #: Of the policies that keep a log and made steps.
+    #: Of the policies that keep a buffer and made steps.
     fragments: dict[PolicyID, Fragment]
     #: A `TALLY` for each: those that ended, failed ones among them, then those that go on.
     episodes: np.ndarray
     #: By id. Empty for environments of one agent that no observer watches.
     records: dict[int, Episode]
-    #: By the same ids, and then by rank, the lives that may have steps in it.
-    lives: dict[int, dict[int, Life]]
+    #: By the same ids, and then by rank, the agent episodes that may have steps in it.
+    agent_episodes: dict[int, dict[int, AgentEpisode]]
 
     @property
     def ended(self) -> np.ndarray:
@@ -48,13 +48,13 @@ class Collector:
     def __init__(
         self,
         envs: EnvGroup,
-        lanes: Mapping[PolicyID, Lane],
+        samplers: Mapping[PolicyID, PolicySampler],
         observer: Observer | None = None,
         seed: int | None = None,
     ) -> None:
-        self.envs, self.lanes, self.observer = envs, lanes, observer or Observer()
-        self.ledger = envs.ledger
-        envs.attach(lanes, self.observer)
+        self.envs, self.samplers, self.observer = envs, samplers, observer or Observer()
+        self.episode_table = envs.episode_table
+        envs.attach(samplers, self.observer)
         #: Used up by the next reset.
         self.seed = seed
         self.needs_reset = True
@@ -79,12 +79,14 @@ class Collector:
         while self._count(by_agent) < goal + dropped:
             self._advance()
             if errors != (errors := self.envs.errors.count):  # Make up for what failures drop.
-                ended = joined_tallies(self.ledger.ended)
+                ended = joined_tallies(self.episode_table.ended)
                 failed = ended[ended["outcome"] == FAILED]
                 dropped = min(
                     int((failed["length"] - failed["handed_over"]).sum()), _MOST_MADE_UP * steps
                 )
-        episodes = joined_tallies([self.ledger.take_ended(), self.ledger.take_running()])
+        episodes = joined_tallies(
+            [self.episode_table.take_ended(), self.episode_table.take_running()]
+        )
         return self._hand_over(episodes, whole_only=False)
 
     def collect_whole(self, wanted: int, unit: str = "env_steps") -> Rollout:
@@ -99,10 +101,10 @@ class Collector:
             if tally["outcome"] == FAILED:
                 continue
             if unit == "agent_steps":
-                wanted -= self.ledger.agent_steps(tally)
+                wanted -= self.episode_table.agent_steps(tally)
             else:
                 wanted -= 1 if unit == "episodes" else tally["length"]
-        return self._hand_over(self.ledger.take_ended(taken), whole_only=True)
+        return self._hand_over(self.episode_table.take_ended(taken), whole_only=True)
 
     def collect_episodes(self, wanted: int, go_on: bool = False) -> Rollout:
         """The first `wanted` episodes to begin. The first to end would favour short ones.
@@ -119,17 +121,17 @@ class Collector:
             wanted -= outcomes.pop(self._awaited) != FAILED
             self._awaited += 1
         self.needs_reset = not go_on
-        ended = self.ledger.take_ended()
+        ended = self.episode_table.take_ended()
         ended = ended[ended["id"].argsort()]
         is_due = ended["id"] < self._awaited
-        self.ledger.ended.append(ended[~is_due])
+        self.episode_table.ended.append(ended[~is_due])
         return self._hand_over(ended[is_due], whole_only=True)
 
     def _endings(self) -> Iterator[np.void]:
         """Episodes in the order in which they end. Makes as many steps as that takes."""
         rounds = count(1)
         for index in count():
-            while len(self.ledger.ended) <= index:
+            while len(self.episode_table.ended) <= index:
                 self._advance()
                 if next(rounds) % 64 == 0 and self.longest_running > self.max_episode_steps:
                     self.needs_reset = True
@@ -137,21 +139,21 @@ class Collector:
                         f"An episode has not ended within {self.max_episode_steps:,} steps, and "
                         "only whole ones count here. Give the environment a time limit."
                     )
-            yield from self.ledger.ended[index]
+            yield from self.episode_table.ended[index]
 
     @property
     def longest_running(self) -> int:
-        return int(self.ledger.current["length"].max())
+        return int(self.episode_table.current["length"].max())
 
     def _count(self, by_agent: bool) -> int:
         return self.agent_steps if by_agent else self.env_steps
 
     def _start(self) -> None:
         if self.needs_reset:
-            self.ledger.clear()
-            self._awaited = self.ledger.next_id
-            for lane in self.lanes.values():
-                lane.clear()
+            self.episode_table.clear()
+            self._awaited = self.episode_table.next_id
+            for sampler in self.samplers.values():
+                sampler.clear()
             self._deliver(self.envs.reset(self.seed))
             self.seed, self.needs_reset, self.is_starting = None, False, False
 
@@ -161,49 +163,58 @@ class Collector:
         if self.heartbeat:
             self.heartbeat()
         started = time.perf_counter()
-        orders = {}
-        for policy_id, lane in self.lanes.items():
-            if own := lane.decide(self.observer.watches_steps):
-                orders[policy_id] = own
+        env_actions = {}
+        for policy_id, sampler in self.samplers.items():
+            if own := sampler.decide(self.observer.watches_steps):
+                env_actions[policy_id] = own
                 self.agent_steps += len(own.waiting.slots)
         decided = time.perf_counter()
-        arrivals, steps = self.envs.step(orders)
-        self._deliver(arrivals)
+        results, steps = self.envs.step(env_actions)
+        self._deliver(results)
         self.env_steps += steps
         self.totals["rounds"] += 1
         self.totals["policies"] += decided - started
         self.totals["environments"] += time.perf_counter() - decided
         self.needs_reset = False
 
-    def _deliver(self, all_arrivals: list[Arrivals]) -> None:
-        for arrivals in all_arrivals:
-            self.lanes[arrivals.policy_id].receive(arrivals)
-        if any(lane.has_idle for lane in self.lanes.values()):
+    def _deliver(self, all_results: list[StepResults]) -> None:
+        for results in all_results:
+            self.samplers[results.policy_id].receive(results)
+        if any(sampler.has_idle for sampler in self.samplers.values()):
             self._require_choices()
 
     def _require_choices(self) -> None:
         """In each environment, some agent that is asked must have a choice."""
-        waiting = [(lane, *pair) for lane in self.lanes.values() for pair in lane.waiting()]
-        can_move = {life.env_index for _, life, is_idle in waiting if not is_idle}
-        for lane, life, _ in waiting:
-            if life.env_index not in can_move:
-                raise lane.choices.no_choice(str(life))
+        waiting = [
+            (sampler, *pair) for sampler in self.samplers.values() for pair in sampler.waiting()
+        ]
+        can_move = {agent_episode.env_index for _, agent_episode, is_idle in waiting if not is_idle}
+        for sampler, agent_episode, _ in waiting:
+            if agent_episode.env_index not in can_move:
+                raise sampler.choices.no_choice(str(agent_episode))
 
     def _hand_over(self, episodes: np.ndarray, whole_only: bool) -> Rollout:
-        records, has_failed = self.ledger.take_records(episodes), episodes["outcome"] == FAILED
+        records, has_failed = (
+            self.episode_table.take_records(episodes),
+            episodes["outcome"] == FAILED,
+        )
         only = episodes["id"][~has_failed] if whole_only else None
         episodes["handed_over"][has_failed] = episodes["length"][has_failed]
-        lives = {id_: episode.lives for id_, episode in records.items()}
+        agent_episodes = {id_: episode.agent_episodes for id_, episode in records.items()}
         if records:
             for id_ in episodes["id"][has_failed].tolist():
-                lives[id_] = {}
+                agent_episodes[id_] = {}
             for id_ in episodes["id"][episodes["outcome"] == RUNNING].tolist():
-                records[id_].lives = {r: life for r, life in lives[id_].items() if not life.over}
+                records[id_].agent_episodes = {
+                    r: agent_episode
+                    for r, agent_episode in agent_episodes[id_].items()
+                    if not agent_episode.over
+                }
             ended = [records[id_] for id_ in completed(episodes)["id"].tolist()]
             self.scores += [episode.scores() for episode in ended if None not in episode.agents]
         fragments = {}
-        for policy_id, lane in self.lanes.items():
-            log = lane.log if isinstance(lane, ModelLane) else None
-            if log and (fragment := log.cut(episodes["id"][has_failed], only)):
+        for policy_id, sampler in self.samplers.items():
+            buffer = sampler.buffer if isinstance(sampler, ModelSampler) else None
+            if buffer and (fragment := buffer.cut(episodes["id"][has_failed], only)):
                 fragments[policy_id] = fragment
-        return Rollout(fragments, episodes, records, lives)
+        return Rollout(fragments, episodes, records, agent_episodes)

@@ -14,9 +14,9 @@ import numpy as np
 from rllib_ext.errors import InputError
 from rllib_ext.ragged.node import brief
 
-from .lanes import Lane
-from .ledger import FAILED, Ledger
-from .records import AgentID, Arrivals, Episode, Life, Orders, PolicyID
+from .episode_table import FAILED, EpisodeTable
+from .records import AgentEpisode, AgentID, EnvActions, Episode, PolicyID, StepResults
+from .samplers import PolicySampler
 
 logger = logging.getLogger(__name__)
 
@@ -82,13 +82,13 @@ class Errors:
 class EnvGroup(ABC):
     """Environments that are stepped together. `attach` comes before `reset`."""
 
-    lanes: Mapping[PolicyID, Lane]
+    samplers: Mapping[PolicyID, PolicySampler]
     observer: Observer
 
     def __init__(self, envs: list[Any], settings: EnvSettings, num_envs: int | None = None) -> None:
         self.envs, self.settings = envs, settings
         self.num_envs = num_envs or len(envs)
-        self.ledger = Ledger(self.num_envs)
+        self.episode_table = EpisodeTable(self.num_envs)
         self.errors = Errors()
         #: How often an environment has been called, by which a watchdog sees that none hangs.
         self.calls = 0
@@ -113,15 +113,15 @@ class EnvGroup(ABC):
         for env, value in zip(self.envs, values, strict=True):
             getattr(env, "set_wrapper_attr", env.__setattr__)(name, value)
 
-    def attach(self, lanes: Mapping[PolicyID, Lane], observer: Observer) -> None:
-        self.lanes, self.observer = lanes, observer
+    def attach(self, samplers: Mapping[PolicyID, PolicySampler], observer: Observer) -> None:
+        self.samplers, self.observer = samplers, observer
 
     @abstractmethod
-    def reset(self, seed: int | None) -> list[Arrivals]:
+    def reset(self, seed: int | None) -> list[StepResults]:
         """Start an episode in every environment, seeded with `seed` plus its index."""
 
     @abstractmethod
-    def step(self, orders: Mapping[PolicyID, Orders]) -> tuple[list[Arrivals], int]:
+    def step(self, env_actions: Mapping[PolicyID, EnvActions]) -> tuple[list[StepResults], int]:
         """Step and, where an episode ends, reset. Also returns the number of steps made."""
 
     def close(self) -> None:
@@ -129,22 +129,22 @@ class EnvGroup(ABC):
             env.close()
 
     def _record(self, index: int, id_: int) -> Episode:
-        episode = self.ledger.records[id_] = Episode(index, id_)
+        episode = self.episode_table.records[id_] = Episode(index, id_)
         self.observer.created(episode)
         return episode
 
     def _end(self, indices: np.ndarray, outcomes: Any) -> None:
-        self.ledger.end(indices, outcomes)
+        self.episode_table.end(indices, outcomes)
         if self._failures or self.observer.watches_steps:
-            tallies = self.ledger.ended[-1][["id", "outcome"]].tolist()
+            tallies = self.episode_table.ended[-1][["id", "outcome"]].tolist()
             for index, (id_, outcome) in zip(indices.tolist(), tallies, strict=True):
                 if outcome != FAILED:
                     self._failures.pop(index, None)
                     if self.observer.watches_steps:
-                        self.observer.ended(self.ledger.records[id_])
+                        self.observer.ended(self.episode_table.records[id_])
 
-    def _actions(self, policy_id: PolicyID, orders: Orders) -> list[Any]:
-        return self.lanes[policy_id].actions.split(orders.arrays)
+    def _actions(self, policy_id: PolicyID, env_actions: EnvActions) -> list[Any]:
+        return self.samplers[policy_id].actions.split(env_actions.arrays)
 
     def _reset_one(self, index: int, seed: int | None) -> tuple[Any, Any]:
         while True:
@@ -162,7 +162,7 @@ class EnvGroup(ABC):
         if self.settings.restart is None or isinstance(error, InputError):
             raise error
         self.errors.note(error)
-        made_headway = self.ledger.current["length"][index] >= _HEADWAY
+        made_headway = self.episode_table.current["length"][index] >= _HEADWAY
         self._failures[index] = 1 if made_headway else self._failures.get(index, 0) + 1
         if self._failures[index] > MAX_RESTARTS:
             trace = "".join(traceback.format_exception(error, limit=-2)).rstrip()
@@ -181,23 +181,27 @@ class EnvGroup(ABC):
             self.settings.on_replaced(index, alone)
             self.envs[index] = alone.envs[0]
 
-    def _rewards(self, values: Any, lives: Sequence[Life] | np.ndarray) -> np.ndarray:
-        """One finite, clipped float for each life."""
+    def _rewards(
+        self, values: Any, agent_episodes: Sequence[AgentEpisode] | np.ndarray
+    ) -> np.ndarray:
+        """One finite, clipped float for each agent."""
         with suppress(TypeError, ValueError):
-            rewards = np.array(values, np.float64).reshape(len(lives))
+            rewards = np.array(values, np.float64).reshape(len(agent_episodes))
             if np.isfinite(rewards).all():
                 return np.asarray(clipped(rewards, self.settings.clip_rewards))
-        rewards = np.zeros(len(lives))
-        for index, (value, life) in enumerate(zip(values, lives, strict=True)):
-            rewards[index] = self._reward(value, life)
+        rewards = np.zeros(len(agent_episodes))
+        for index, (value, agent_episode) in enumerate(zip(values, agent_episodes, strict=True)):
+            rewards[index] = self._reward(value, agent_episode)
         return np.asarray(clipped(rewards, self.settings.clip_rewards))
 
-    def _reward(self, value: Any, life: Life | str) -> float:
+    def _reward(self, value: Any, agent_episode: AgentEpisode | str) -> float:
         with suppress(TypeError, ValueError):
             reward = float(value.item() if hasattr(value, "item") else value)
             if reward - reward == 0:  # Neither infinite nor NaN.
                 return reward
-        raise InputError(f"The reward must be a finite number, not {brief(value)} ({life}).")
+        raise InputError(
+            f"The reward must be a finite number, not {brief(value)} ({agent_episode})."
+        )
 
 
 def clipped(rewards: Any, limit: bool | float | None) -> Any:

@@ -4,19 +4,19 @@ import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
+from rllib_ext.actions import Choices
 from rllib_ext.deciders import Decider
 from rllib_ext.errors import ActionError, InputError, SettingError
-from rllib_ext.ragged import Choices, RaggedBatch
+from rllib_ext.ragged import RaggedBatch
 from rllib_ext.ragged.node import BadValue, brief, is_list
 from rllib_ext.ragged.paths import subscripts
 
-from .lanes import Lane
-from .records import Orders, Waiting
+from .records import EnvActions, Waiting
+from .samplers import PolicySampler
 
 
 @dataclass
@@ -31,12 +31,7 @@ class Agent:
 
 
 class HeuristicPolicy(Decider):
-    """A hand-written policy: raw observation in, action out.
-
-    `function` takes one observation. If it is a class, each agent gets an instance of its own,
-    for one episode, which is called in its place. With `batched=True`, it takes the observations
-    of all waiting agents and returns their actions.
-    """
+    """What `rllib_ext.HeuristicPolicy` does without RLlib."""
 
     def __init__(self, function: Callable[..., Any], *, batched: bool = False) -> None:
         if not callable(function):
@@ -47,11 +42,6 @@ class HeuristicPolicy(Decider):
         self.function, self.batched = function, batched
         self._agents: dict[Hashable, Agent] = {}
         self.name = getattr(function, "__name__", type(function).__name__)
-
-    def policy_spec(self, observation_space: Any = None, action_space: Any = None) -> Any:
-        """A `PolicySpec` for `config.multi_agent(policies=...)`, with or without `configure`."""
-        adapter = import_module("rllib_ext.rllib.heuristics")  # Only now does it need Ray.
-        return adapter.policy_spec(self, observation_space, action_space)
 
     def _request(self, agent_id: Hashable, observation: Any, action_mask: Any) -> Any:
         return deepcopy(observation), deepcopy(action_mask)
@@ -154,30 +144,34 @@ def checked_actions(
 
 
 @dataclass
-class HeuristicLane(Lane):
+class HeuristicSampler(PolicySampler):
     """Observations are packed as for any policy, which checks them, and no step is kept."""
 
     heuristic: HeuristicPolicy
     name: str
 
-    def _decide(self, waiting: Waiting, record: bool) -> Orders:
+    def _decide(self, waiting: Waiting, record: bool) -> EnvActions:
         raw = self.layout.unpack(waiting.observations) if waiting.raw is None else waiting.raw
-        lives = waiting.lives.tolist()
-        for life in waiting.lives[waiting.fresh]:
-            life.state = None
+        agent_episodes = waiting.agent_episodes.tolist()
+        for agent_episode in waiting.agent_episodes[waiting.fresh]:
+            agent_episode.state = None
         if (idle := self.choices.idle(waiting.observations)) is None:
-            actions = self.heuristic.choose(raw, lives, self.name)
+            actions = self.heuristic.choose(raw, agent_episodes, self.name)
         else:  # Those with nothing to choose are not asked.
-            firsts = self.actions.to_env(self.choices.first_choices(len(lives)), False, False)
+            firsts = self.actions.to_env(
+                self.choices.first_choices(len(agent_episodes)), False, False
+            )
             actions, asked = self.actions.split(firsts), np.flatnonzero(~idle).tolist()
             if asked:
                 chosen = self.heuristic.choose(
-                    [raw[i] for i in asked], [lives[i] for i in asked], self.name
+                    [raw[i] for i in asked], [agent_episodes[i] for i in asked], self.name
                 )
                 for index, action in zip(asked, chosen, strict=True):
                     actions[index] = action
-        arrays = checked_actions(self.choices, waiting.observations, actions, lives, self.name)
+        arrays = checked_actions(
+            self.choices, waiting.observations, actions, agent_episodes, self.name
+        )
         if record:
-            for life, action in zip(lives, actions, strict=True):
-                life.decision = action, {}
-        return Orders(waiting, arrays)
+            for agent_episode, action in zip(agent_episodes, actions, strict=True):
+                agent_episode.decision = action, {}
+        return EnvActions(waiting, arrays)

@@ -9,33 +9,42 @@ import numpy as np
 from rllib_ext.errors import InputError, SettingError, suggestion
 from rllib_ext.ragged.node import brief
 
+from .episode_table import FAILED, RUNNING, TERMINATED, TRUNCATED
 from .groups import EnvGroup, EnvSettings, Step, clipped, require_step_result
 from .infos import copied_infos
-from .ledger import FAILED, RUNNING, TERMINATED, TRUNCATED
-from .records import AgentID, AgentTotals, Arrivals, Episode, Life, Orders, PolicyID, objects
+from .records import (
+    AgentEpisode,
+    AgentID,
+    AgentTotals,
+    EnvActions,
+    Episode,
+    PolicyID,
+    StepResults,
+    objects,
+)
 
 ALL = "__all__"
 #: How many steps in a row an environment may ask no agent for anything.
 MAX_IDLE_STEPS = 100_000
 
-#: A life, its observation, the episode's length, reward, terminated, truncated, info.
-_Entry = tuple[Life, Any, int, float, bool, bool, Any]
+#: An agent, its observation, the episode's length, reward, terminated, truncated, info.
+_Entry = tuple[AgentEpisode, Any, int, float, bool, bool, Any]
 
 
 class MultiAgentGroup(EnvGroup):
     def __init__(self, envs: list[Any], settings: EnvSettings) -> None:
         super().__init__(envs, settings)
         self._episodes: dict[int, Episode] = {}
-        self._living: list[dict[AgentID, Life]] = [{} for _ in envs]
+        self._living: list[dict[AgentID, AgentEpisode]] = [{} for _ in envs]
         self._idle_steps = 0
         self._free_slots: list[int] = []
-        #: Freed in this step. They rest until the next, as one `Arrivals` has each slot once.
+        #: Freed in this step. They rest until the next, as one `StepResults` has each slot once.
         self._resting_slots: list[int] = []
         self._slot_count = 0
         #: By policy, and by whether there is an observation.
         self._entries: dict[tuple[PolicyID, bool], list[_Entry]] = defaultdict(list)
 
-    def reset(self, seed: int | None) -> list[Arrivals]:
+    def reset(self, seed: int | None) -> list[StepResults]:
         self._free_slots, self._resting_slots, self._slot_count = [], [], 0
         self._entries.clear()
         for index in range(self.num_envs):
@@ -43,7 +52,9 @@ class MultiAgentGroup(EnvGroup):
         return self._pack()
 
     def _reset(self, index: int, seed: int | None = None) -> None:
-        episode = self._episodes[index] = self._record(index, self.ledger.begin([index]).item())
+        episode = self._episodes[index] = self._record(
+            index, self.episode_table.begin([index]).item()
+        )
         self._living[index] = {}
         observations, infos = self._reset_one(index, seed)
         _require_dicts(observations)
@@ -52,12 +63,14 @@ class MultiAgentGroup(EnvGroup):
         if self.observer.watches_steps:
             self.observer.started(episode, observations, infos)
 
-    def step(self, orders: Mapping[PolicyID, Orders]) -> tuple[list[Arrivals], int]:
+    def step(self, env_actions: Mapping[PolicyID, EnvActions]) -> tuple[list[StepResults], int]:
         actions: list[dict[AgentID, Any]] = [{} for _ in self.envs]
-        for policy_id, own in orders.items():
-            for life, action in zip(own.waiting.lives, self._actions(policy_id, own), strict=True):
-                actions[life.env_index][life.agent_id] = action
-        self._idle_steps = 0 if orders else self._idle_steps + 1
+        for policy_id, own in env_actions.items():
+            for agent_episode, action in zip(
+                own.waiting.agent_episodes, self._actions(policy_id, own), strict=True
+            ):
+                actions[agent_episode.env_index][agent_episode.agent_id] = action
+        self._idle_steps = 0 if env_actions else self._idle_steps + 1
         if self._idle_steps > MAX_IDLE_STEPS:
             raise InputError(
                 f'No agent has acted for {MAX_IDLE_STEPS} steps, yet "{ALL}" is not done.'
@@ -70,7 +83,9 @@ class MultiAgentGroup(EnvGroup):
             except Exception as error:
                 self._replace(index, error)
                 outcomes[index] = FAILED
-                self._resting_slots += [life.slot for life in self._living[index].values()]
+                self._resting_slots += [
+                    agent_episode.slot for agent_episode in self._living[index].values()
+                ]
                 continue
             require_step_result(result)
             _require_dicts(*result)
@@ -83,11 +98,11 @@ class MultiAgentGroup(EnvGroup):
                         **{flags: {**getattr(steps[index], flags), ALL: True}}
                     )
         # Before any reset, which may refill the very lists that the last step returned.
-        arrivals = self._pack()
+        results = self._pack()
         if self.observer.watches_steps:
             for index, step in steps.items():
                 self.observer.stepped(self._episodes[index], step)
-        tallies = self.ledger.current
+        tallies = self.episode_table.current
         tallies["length"] = [episode.length for episode in self._episodes.values()]
         for index, outcome in outcomes.items():
             tallies["total_reward"][index] = self._episodes[index].total_reward
@@ -95,7 +110,7 @@ class MultiAgentGroup(EnvGroup):
             self._reset(index)
         self._free_slots += reversed(self._resting_slots)
         self._resting_slots = []
-        return arrivals + self._pack(), len(steps)
+        return results + self._pack(), len(steps)
 
     def _read(self, episode: Episode, step: Step) -> int:
         """Note what each agent got, and return the episode's outcome."""
@@ -104,24 +119,26 @@ class MultiAgentGroup(EnvGroup):
         clip = self.settings.clip_rewards
         episode.length = time = episode.length + 1
         for agent_id, reward in rewards.items():
-            if life := living.get(agent_id):
+            if agent_episode := living.get(agent_id):
                 plain = type(reward) is float and reward - reward == 0
-                life.pending_reward += reward if plain else self._reward(reward, life)
+                agent_episode.pending_reward += (
+                    reward if plain else self._reward(reward, agent_episode)
+                )
             elif reward or terminateds.get(agent_id) or truncateds.get(agent_id):
                 self._note_uncredited(episode, agent_id, reward)
         if not any(terminateds.values()) and not any(truncateds.values()):
             for agent_id, observation in observations.items():
-                if life := living.get(agent_id):
+                if agent_episode := living.get(agent_id):
                     entry = (
-                        life,
+                        agent_episode,
                         observation,
                         time,
-                        _pay(life, clip),
+                        _pay(agent_episode, clip),
                         False,
                         False,
                         infos.get(agent_id),
                     )
-                    entries[life.policy_id, True].append(entry)
+                    entries[agent_episode.policy_id, True].append(entry)
                 else:
                     self._welcome(episode, agent_id, observation, infos.get(agent_id))
             return RUNNING
@@ -129,15 +146,27 @@ class MultiAgentGroup(EnvGroup):
         for agent_id in [*observations, *(key for key in living if key not in observations)]:
             terminated = all_terminated or bool(terminateds.get(agent_id))
             truncated = all_truncated or bool(truncateds.get(agent_id))
-            life, seen, info = living.get(agent_id), agent_id in observations, infos.get(agent_id)
-            if life and (seen or terminated or truncated):
+            agent_episode, seen, info = (
+                living.get(agent_id),
+                agent_id in observations,
+                infos.get(agent_id),
+            )
+            if agent_episode and (seen or terminated or truncated):
                 observation = observations.get(agent_id)
-                entry = (life, observation, time, _pay(life, clip), terminated, truncated, info)
-                entries[life.policy_id, seen].append(entry)
+                entry = (
+                    agent_episode,
+                    observation,
+                    time,
+                    _pay(agent_episode, clip),
+                    terminated,
+                    truncated,
+                    info,
+                )
+                entries[agent_episode.policy_id, seen].append(entry)
                 if terminated or truncated:
-                    life.over = True
+                    agent_episode.over = True
                     self._resting_slots.append(living.pop(agent_id).slot)
-            elif not life and not (terminated or truncated):
+            elif not agent_episode and not (terminated or truncated):
                 self._welcome(episode, agent_id, observations[agent_id], info)
             elif agent_id not in episode.agents:
                 self._note_uncredited(episode, agent_id, 0.0)
@@ -159,10 +188,10 @@ class MultiAgentGroup(EnvGroup):
 
     def _policy_for(self, episode: Episode, agent_id: AgentID) -> PolicyID:
         policy_id = self.observer.policy_for(episode, agent_id)
-        if policy_id not in self.lanes:
+        if policy_id not in self.samplers:
             raise SettingError(
                 f"policy_mapping_fn gave {policy_id!r} for the agent {agent_id!r}, which is no "
-                f"policy. {suggestion(policy_id, self.lanes)}"
+                f"policy. {suggestion(policy_id, self.samplers)}"
             )
         return policy_id
 
@@ -171,27 +200,29 @@ class MultiAgentGroup(EnvGroup):
         if not self._free_slots:
             self._free_slots.append(self._slot_count)
             self._slot_count += 1
-        life = episode.add_life(agent_id, policy_id, self._free_slots.pop())
-        self._living[episode.env_index][agent_id] = life
-        entry = (life, observation, episode.length, 0.0, False, False, info)
+        agent_episode = episode.add_agent_episode(agent_id, policy_id, self._free_slots.pop())
+        self._living[episode.env_index][agent_id] = agent_episode
+        entry = (agent_episode, observation, episode.length, 0.0, False, False, info)
         self._entries[policy_id, True].append(entry)
 
-    def _pack(self) -> list[Arrivals]:
+    def _pack(self) -> list[StepResults]:
         entries = dict(self._entries)
         self._entries.clear()
-        return [self._arrivals(*key, own) for key, own in entries.items()]
+        return [self._results(*key, own) for key, own in entries.items()]
 
-    def _arrivals(self, policy_id: PolicyID, seen: bool, entries: list[_Entry]) -> Arrivals:
-        lives, raw, times, rewards, terminated, truncated, infos = zip(*entries, strict=True)
-        layout = self.lanes[policy_id].layout
-        return Arrivals(
+    def _results(self, policy_id: PolicyID, seen: bool, entries: list[_Entry]) -> StepResults:
+        agent_episodes, raw, times, rewards, terminated, truncated, infos = zip(
+            *entries, strict=True
+        )
+        layout = self.samplers[policy_id].layout
+        return StepResults(
             policy_id,
-            objects(lives),
-            np.array([life.slot for life in lives]),
-            np.array([life.episode_id for life in lives]),
-            np.array([life.rank for life in lives]),
-            np.array([life.steps for life in lives]),
-            layout.pack(list(raw), lambda index: str(lives[index])) if seen else None,
+            objects(agent_episodes),
+            np.array([agent_episode.slot for agent_episode in agent_episodes]),
+            np.array([agent_episode.episode_id for agent_episode in agent_episodes]),
+            np.array([agent_episode.rank for agent_episode in agent_episodes]),
+            np.array([agent_episode.steps for agent_episode in agent_episodes]),
+            layout.pack(list(raw), lambda index: str(agent_episodes[index])) if seen else None,
             raw,
             np.array(times),
             np.array(rewards),
@@ -201,14 +232,14 @@ class MultiAgentGroup(EnvGroup):
         )
 
 
-def _pay(life: Life, clip: bool | float | None) -> float:
+def _pay(agent_episode: AgentEpisode, clip: bool | float | None) -> float:
     """End the agent's step, and return what it earned in it."""
-    reward, life.pending_reward = life.pending_reward, 0.0
+    reward, agent_episode.pending_reward = agent_episode.pending_reward, 0.0
     if clip:
-        life.totals.uncredited += reward - (reward := float(clipped(reward, clip)))
-    life.totals.reward += reward
-    life.totals.steps += 1
-    life.steps += 1
+        agent_episode.totals.uncredited += reward - (reward := float(clipped(reward, clip)))
+    agent_episode.totals.reward += reward
+    agent_episode.totals.steps += 1
+    agent_episode.steps += 1
     return reward
 
 

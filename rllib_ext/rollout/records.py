@@ -14,7 +14,7 @@ PolicyID: TypeAlias = str
 
 @dataclass(eq=False, slots=True)
 class AgentTotals:
-    """One agent's part in an episode, over all its lives."""
+    """One agent's part in an episode, however often it came back."""
 
     policy_id: PolicyID
     #: What was credited to its actions, which is what RLlib counts.
@@ -22,7 +22,7 @@ class AgentTotals:
     #: What came before its first action or after it was done, or was clipped away.
     uncredited: float = 0.0
     steps: int = 0
-    lives: int = 0
+    agent_episodes: int = 0
 
 
 class Score(NamedTuple):
@@ -38,30 +38,34 @@ class Score(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Episode:
-    """What the `Ledger` does not hold of an episode. Kept for many agents, or for an observer."""
+    """What the `EpisodeTable` does not hold. It is kept for many agents, or for an observer."""
 
     env_index: int
     id: int
     length: int = 0
     #: By rank. One that is over leaves with the rollout that takes its last steps.
-    lives: dict[int, "Life"] = field(default_factory=dict)
-    lives_begun: int = 0
+    agent_episodes: dict[int, "AgentEpisode"] = field(default_factory=dict)
+    agent_episodes_begun: int = 0
     agents: dict[AgentID, AgentTotals] = field(default_factory=dict)
     #: The observer's own object for it.
     view: Any = None
 
-    def add_life(self, agent_id: AgentID, policy_id: PolicyID, slot: int) -> "Life":
+    def add_agent_episode(
+        self, agent_id: AgentID, policy_id: PolicyID, slot: int
+    ) -> "AgentEpisode":
         totals = self.agents.get(agent_id) or self.agents.setdefault(
             agent_id, AgentTotals(policy_id)
         )
-        rank, self.lives_begun, totals.lives = (
-            self.lives_begun,
-            self.lives_begun + 1,
-            totals.lives + 1,
+        rank, self.agent_episodes_begun, totals.agent_episodes = (
+            self.agent_episodes_begun,
+            self.agent_episodes_begun + 1,
+            totals.agent_episodes + 1,
         )
-        life = Life(self.env_index, agent_id, policy_id, slot, totals, self.id, rank, totals.lives)
-        self.lives[rank] = life
-        return life
+        agent_episode = AgentEpisode(
+            self.env_index, agent_id, policy_id, slot, totals, self.id, rank, totals.agent_episodes
+        )
+        self.agent_episodes[rank] = agent_episode
+        return agent_episode
 
     @property
     def total_reward(self) -> float:
@@ -77,7 +81,7 @@ class Episode:
 
 
 @dataclass(eq=False, slots=True)
-class Life:
+class AgentEpisode:
     """One agent, from its first observation to its last. One that returns starts another."""
 
     env_index: int
@@ -87,7 +91,7 @@ class Life:
     slot: int
     totals: AgentTotals
     episode_id: int = 0
-    #: Its place among its episode's lives, from 0, and among its agent's, from 1.
+    #: Its place among all of its episode, from 0, and among its own agent's, from 1.
     rank: int = 0
     number: int = 1
     #: Earned since its last decision.
@@ -109,11 +113,11 @@ class Life:
 
 
 @dataclass(slots=True)
-class Arrivals:
+class StepResults:
     """Agents of one policy that each got an observation. Every array has one item for each."""
 
     policy_id: PolicyID
-    lives: np.ndarray
+    agent_episodes: np.ndarray
     slots: np.ndarray
     episode_ids: np.ndarray
     ranks: np.ndarray
@@ -136,19 +140,19 @@ class Arrivals:
 class Waiting:
     """Agents of one policy that want a decision."""
 
-    lives: np.ndarray
+    agent_episodes: np.ndarray
     slots: np.ndarray
     observations: RaggedBatch
     raw: Sequence[Any] | None
     #: Whether it is the agent's first observation, which no action led to.
     fresh: np.ndarray
     rewards: np.ndarray
-    #: Which have nothing to choose, if any. Set only until their lane decides.
+    #: Which have nothing to choose, if any. Set only until their sampler decides.
     idle: np.ndarray | None = None
 
 
 @dataclass(slots=True)
-class Orders:
+class EnvActions:
     """The actions of one policy's waiting agents, ready for their environments."""
 
     waiting: Waiting

@@ -14,7 +14,7 @@ from rllib_ext.ragged.columns import pack_columns, pack_stacked
 
 from .groups import EnvSettings, require_step_result
 from .infos import copied
-from .records import Arrivals, Orders, PolicyID, objects
+from .records import EnvActions, PolicyID, StepResults, objects
 from .single_agent import POLICY_ID, SingleAgentGroup
 
 _FINAL_KEYS = ("final_obs", "_final_obs", "final_info", "_final_info")
@@ -30,14 +30,14 @@ class VectorGroup(SingleAgentGroup):
         self._resetting = self._all[:0]
         self._last_actions: list[np.ndarray] = []
 
-    def reset(self, seed: int | None) -> list[Arrivals]:
+    def reset(self, seed: int | None) -> list[StepResults]:
         self._begin_all(self._all)
         self._resetting = self._all[:0]
         observations, infos = self._reset_one(0, seed)
         return [self._first(self._all, self._pack_all(observations), infos)]
 
-    def step(self, orders: Mapping[PolicyID, Orders]) -> tuple[list[Arrivals], int]:
-        actions = self._joined_actions(orders.get(POLICY_ID))
+    def step(self, env_actions: Mapping[PolicyID, EnvActions]) -> tuple[list[StepResults], int]:
+        actions = self._joined_actions(env_actions.get(POLICY_ID))
         self.calls += 1
         try:
             result = self.envs[0].step(actions)
@@ -47,27 +47,27 @@ class VectorGroup(SingleAgentGroup):
             return self.reset(None), 0
         require_step_result(result)
         observations, *flags, infos = result
-        batch, results = self._pack_all(observations), list(map(self._by_copy, flags))
-        arrivals, begun = [], self._resetting
+        batch, outcomes = self._pack_all(observations), list(map(self._by_copy, flags))
+        results, begun = [], self._resetting
         steps = self.num_envs - len(begun)
         if self.mode == AutoresetMode.SAME_STEP:
-            begun = np.flatnonzero(np.logical_or(*results[1:]))
-            arrivals += [self._finals(begun, results, infos)] if len(begun) else []
+            begun = np.flatnonzero(np.logical_or(*outcomes[1:]))
+            results += [self._finals(begun, outcomes, infos)] if len(begun) else []
         if len(begun):
             self._begin_all(begun)
-            for values in results:
+            for values in outcomes:
                 values[begun] = 0
         own_infos = self._infos(infos, self._all)
-        stepped, done = self._step_arrivals(self._all, batch, None, results, own_infos, begun)
-        arrivals.append(stepped)
+        stepped, done = self._step_results(self._all, batch, None, outcomes, own_infos, begun)
+        results.append(stepped)
         if self.mode == AutoresetMode.NEXT_STEP:
             self._resetting = done
         elif len(done):
             self._begin_all(done)
             options = {"reset_mask": np.isin(self._all, done)}
             observations, infos = self.envs[0].reset(options=options)
-            arrivals.append(self._first(done, self._pack_all(observations).take(done), infos))
-        return arrivals, steps
+            results.append(self._first(done, self._pack_all(observations).take(done), infos))
+        return results, steps
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         return tuple(self._sub_environments().call(name, *args, **kwargs))
@@ -90,22 +90,22 @@ class VectorGroup(SingleAgentGroup):
             )
         return array
 
-    def _joined_actions(self, orders: Orders | None) -> Any:
+    def _joined_actions(self, env_actions: EnvActions | None) -> Any:
         """A copy that is only resetting repeats its last action, which it ignores."""
-        layout = self.lanes[POLICY_ID].actions
-        if orders:
-            arrays = orders.arrays
-            if len(orders.waiting.slots) == self.num_envs:
+        layout = self.samplers[POLICY_ID].actions
+        if env_actions:
+            arrays = env_actions.arrays
+            if len(env_actions.waiting.slots) == self.num_envs:
                 self._last_actions = arrays
             else:
                 for last, array in zip(self._last_actions, arrays, strict=True):
-                    last[orders.waiting.slots] = array
+                    last[env_actions.waiting.slots] = array
         return layout.nest([array.copy() for array in self._last_actions], for_env=True)
 
-    def _first(self, indices: np.ndarray, batch: RaggedBatch, infos: Any) -> Arrivals:
-        return self._first_arrivals(indices, batch, None, self._infos(infos, indices))
+    def _first(self, indices: np.ndarray, batch: RaggedBatch, infos: Any) -> StepResults:
+        return self._reset_results(indices, batch, None, self._infos(infos, indices))
 
-    def _finals(self, done: np.ndarray, results: list[np.ndarray], infos: Any) -> Arrivals:
+    def _finals(self, done: np.ndarray, outcomes: list[np.ndarray], infos: Any) -> StepResults:
         """Under SAME_STEP, a copy that is done has already moved on to its next episode."""
         if "final_obs" not in infos:
             raise InputError(
@@ -117,10 +117,10 @@ class VectorGroup(SingleAgentGroup):
         else:
             finals = self._pack_all(finals).take(done)
         own_infos = self._infos(infos.get("final_info", {}), done)
-        return self._step_arrivals(done, finals, None, [r[done] for r in results], own_infos)[0]
+        return self._step_results(done, finals, None, [r[done] for r in outcomes], own_infos)[0]
 
     def _pack_all(self, observations: Any) -> RaggedBatch:
-        layout = self.lanes[POLICY_ID].layout
+        layout = self.samplers[POLICY_ID].layout
         if isinstance(observations, Columns):
             return pack_columns(layout, observations, self.num_envs, "environment {}".format)
         if batch := pack_stacked(layout, observations, self.num_envs):

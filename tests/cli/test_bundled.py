@@ -1,10 +1,10 @@
 import pytest
 
-from rllib_ext.cli.building import first_config, league_of
-from rllib_ext.cli.experiment import bundled, load
-from rllib_ext.cli.playing import Lineup
-from rllib_ext.cli.scores import Scores
 from rllib_ext.errors import SettingError
+from rllib_ext.experiments.building import first_config, league_of
+from rllib_ext.experiments.experiment import bundled, load
+from rllib_ext.experiments.scores import Scores
+from rllib_ext.rllib.playing import Lineup
 from rllib_ext.rllib.trained import Trained
 from tests.support import STACKS, train_until_changed, weights_of
 

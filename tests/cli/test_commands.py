@@ -9,9 +9,9 @@ import psutil
 import pytest
 from PIL import Image
 
-from rllib_ext.cli.experiment import from_data
-from rllib_ext.cli.trial import Plan, Trial
 from rllib_ext.errors import InputError
+from rllib_ext.experiments.experiment import from_data
+from rllib_ext.experiments.trial import Plan, Trial
 from rllib_ext.rllib.checkpoints import find_checkpoint, newest_by_trial
 from tests.cli.commands import figures, iterations, kill, run, started, wait_for, write_files
 

@@ -1,9 +1,9 @@
 import pytest
 
-from rllib_ext.cli.building import first_config
-from rllib_ext.cli.experiment import load
 from rllib_ext.cli.main import main
 from rllib_ext.errors import SettingError
+from rllib_ext.experiments.building import first_config
+from rllib_ext.experiments.experiment import load
 
 CLEAN = "env: CartPole-v1\nconfig:\n  lr: 0.0003\n  gamma: 0.9\n  lambda: 0.9\n"
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(28))

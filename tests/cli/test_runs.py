@@ -6,17 +6,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from rllib_ext.cli.experiment import from_data
-from rllib_ext.cli.history import thinned
 from rllib_ext.cli.main import main
-from rllib_ext.cli.playing import Lineup
-from rllib_ext.cli.progress import Progress
-from rllib_ext.cli.run_folder import require_free_space
-from rllib_ext.cli.search import search_space, tune_config
-from rllib_ext.cli.trial import Plan, Trial
 from rllib_ext.errors import InputError
+from rllib_ext.experiments.experiment import from_data
+from rllib_ext.experiments.history import thinned
+from rllib_ext.experiments.progress import Progress
+from rllib_ext.experiments.run_folder import require_free_space
+from rllib_ext.experiments.search import search_space, tune_config
+from rllib_ext.experiments.trial import Plan, Trial
 from rllib_ext.rllib.checkpoints import checkpoints_by_trial, find_checkpoint
 from rllib_ext.rllib.heuristics import RANDOM
+from rllib_ext.rllib.playing import Lineup
 from tests.cli.commands import iterations, run, started, wait_for, write_files
 from tests.cli.test_commands import ENDLESS, is_alive
 
@@ -208,7 +208,7 @@ def test_no_process_outlives_a_killed_command(folder):
 
 def test_a_full_disk_is_named(tmp_path, monkeypatch):
     require_free_space(tmp_path)
-    monkeypatch.setattr("rllib_ext.cli.run_folder._LEAST_FREE", 1 << 62)
+    monkeypatch.setattr("rllib_ext.experiments.run_folder._LEAST_FREE", 1 << 62)
     with pytest.raises(InputError, match="No space left"):
         require_free_space(tmp_path)
 

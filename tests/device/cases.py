@@ -8,7 +8,7 @@ import pytest
 import tree
 
 from rllib_ext import compute_actions, configure, export
-from rllib_ext.models.torch_resident import rows_for
+from rllib_ext.models.backends.torch_resident import rows_for
 from rllib_ext.rllib.new_stack.chunks import OUTPUTS, joined
 from tests.models.test_encoder import RICH, RICH_ACTIONS, RICH_OPTIONS, make, with_head
 from tests.rllib.test_training import EVERYTHING, LSTM
@@ -116,7 +116,7 @@ def minibatch_costs(ops, observations):
     rows = rows_for(DEVICE, batch, numbers)
     ops.to(DEVICE)
     counts.clear()
-    actual = with_head(ops.network, *ops.encode_rows(rows))
+    actual = with_head(ops.network, *ops.encode(rows))
     if actual.requires_grad:
         actual.sum().backward()
     costs = counts["uploads"], counts["waits"]

@@ -132,4 +132,4 @@ def offer_to_rllib(patch):
             f"ray.rllib.{module}.get_device",
             lambda config, _, name=setting: DEVICE if config[name] else torch.device("cpu"),
         )
-    patch.setattr("rllib_ext.models.torch_resident.RESIDENT_ON", {DEVICE.type})
+    patch.setattr("rllib_ext.models.backends.torch_resident.RESIDENT_ON", {DEVICE.type})

@@ -112,15 +112,15 @@ def test_a_model_trained_on_rllibs_sampler_exports(build, tmp_path, stack, name)
 def test_a_failed_export_leaves_the_old_file(build, tmp_path):
     from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
-    class Doubling(EntityRLModule):
+    class Counting(EntityRLModule):
         def _forward(self, batch, **kwargs):
-            return {key: 2 * value for key, value in super()._forward(batch).items()}
+            return {key: len(value) * value for key, value in super()._forward(batch).items()}
 
     path = tmp_path / "out" / "policy.onnx"
     config = config_for("rlmodule", Scripted)
     before = export(build(configure(config)), path).read_bytes()
-    with pytest.raises(FormatError, match="does not compute what the model does"):
-        export(build(configure(config.rl_module(rl_module_spec=RLModuleSpec(Doubling)))), path)
+    with pytest.raises(FormatError, match="does not compute what Counting does"):
+        export(build(configure(config.rl_module(rl_module_spec=RLModuleSpec(Counting)))), path)
     assert [file.read_bytes() for file in path.parent.iterdir()] == [before]
 
 

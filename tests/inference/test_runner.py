@@ -6,8 +6,8 @@ import pytest
 from gymnasium.spaces import Box, Dict, MultiBinary, MultiDiscrete
 
 from rllib_ext import HeuristicPolicy, Layout, ModelRunner, ObservationError, configure, export
+from rllib_ext.actions.kinds import draw_categories
 from rllib_ext.errors import ActionError, FormatError, SettingError
-from rllib_ext.inference.distributions import draw_categories
 from rllib_ext.ragged.cells import RowWriter
 from tests.rllib.test_training import LSTM
 from tests.spaces import member, players_space, random_space

@@ -6,16 +6,16 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Se
 from ray.rllib.utils.spaces.repeated import Repeated
 
 from rllib_ext import Select
+from rllib_ext.actions import ActionLayout
 from rllib_ext.errors import SettingError, SpaceError
 from rllib_ext.inference.runtime import new_session
+from rllib_ext.models.backends.onnx_ops import OnnxOps
+from rllib_ext.models.backends.tf_ops import TFOps
+from rllib_ext.models.backends.torch_kernels import QuickLinear, QuickTanh
+from rllib_ext.models.backends.torch_ops import TorchOps
 from rllib_ext.models.encoder import EntityNetwork, Linear
-from rllib_ext.models.graph.onnx_ops import OnnxOps
 from rllib_ext.models.options import Options
-from rllib_ext.models.padding import Padder
-from rllib_ext.models.tf_ops import TFOps
-from rllib_ext.models.torch_kernels import QuickLinear, QuickTanh
-from rllib_ext.models.torch_ops import TorchOps
-from rllib_ext.ragged import ActionLayout
+from rllib_ext.rllib.old_stack.stock_sampler import Padder
 from tests.spaces import member, players_space, random_space
 
 
@@ -35,11 +35,11 @@ def features(ops, *observations):
     return ops.encode(ops.network.layout.pack(observations))[0].detach().numpy()
 
 
-def with_head(network, features, run):
+def with_head(network, features, forward):
     """Features beside logits, so that one comparison covers both."""
-    ops, head = run.ops, network.head
+    ops, head = forward.ops, network.head
     outputs = ops.columns(ops.concat([features] * sum(head.inputs)), 0, sum(head.inputs))
-    return ops.concat([features, ops.clip(head.logits(run, outputs), -9.0, None)])
+    return ops.concat([features, ops.clip(head.logits(forward, outputs), -9.0, None)])
 
 
 def assert_frameworks_agree(ops, observations):
@@ -69,7 +69,7 @@ def assert_frameworks_agree(ops, observations):
         twin.weights[name].assign(value)
     direction = torch.randn_like(expected) / expected.numel()
     with tf.GradientTape() as tape:
-        actual = with_head(network, *twin.encode_rows(tf.constant(batch.to_rows())))
+        actual = with_head(network, *twin.encode(tf.constant(batch.to_rows())))
         loss = tf.reduce_sum(actual * direction.numpy())
     np.testing.assert_allclose(actual, expected.detach(), atol=1e-5, rtol=1e-5)
     if weights:
@@ -131,14 +131,16 @@ def test_the_graphs_limits_equal_those_on_the_host():
     observations = [member(RICH, rng, 0.3) for _ in range(30)]
     observations[0]["grid"][:2, 1] = observations[1]["grid"][:, 1] = 0
     batch, choices = ops.network.layout.pack(observations), ops.network.choices
-    expected = np.concatenate([choices.allowed(batch, limits) for limits in choices.limits], axis=1)
+    expected = np.concatenate(
+        [choices.allowed(batch, restriction) for restriction in choices.restrictions], axis=1
+    )
     logits = ops.network.head.masked(ops.encode(batch)[1], torch.zeros(expected.shape))
-    for limits in filter(lambda limits: limits.part.counts is not None, choices.limits):
-        counts = limits.part.counts.tolist()
+    for _, _, restriction in choices.discrete:
+        counts = restriction.part.counts.tolist()
         possible = torch.cat(
-            [own.softmax(1) > 0 for own in logits[:, limits.span].split(counts, 1)], 1
+            [own.softmax(1) > 0 for own in logits[:, restriction.span].split(counts, 1)], 1
         )
-        np.testing.assert_array_equal(possible, expected[:, limits.span])
+        np.testing.assert_array_equal(possible, expected[:, restriction.span])
 
 
 def test_order_counts_only_through_weights_that_start_at_zero():
@@ -147,9 +149,9 @@ def test_order_counts_only_through_weights_that_start_at_zero():
         {"items": items, "location": [9, 9], "status": [0, len(items) / 3]}
         for items in ([1, 2], [3])
     )
-    orders = [[first, second], [second, first], [first | {"items": [2, 1]}, second]]
+    env_actions = [[first, second], [second, first], [first | {"items": [2, 1]}, second]]
     for options, blind in (({"shaken": False}, True), ({"position": False}, True), ({}, False)):
-        base, *others = features(make(space, **options), *orders)
+        base, *others = features(make(space, **options), *env_actions)
         assert [np.allclose(base, other, atol=1e-6) for other in others] == [blind, blind]
 
 
@@ -222,7 +224,7 @@ def test_users_encoders_are_trained():
     ("options", "message"),
     [
         ({"widht": 8}, "Did you mean 'width'"),
-        ({"width": 0}, "'width' must be an integer from 1"),
+        ({"width": 0}, "'width' must be a positive integer"),
         ({"attention_layers": 1, "attention_heads": 5}, "divisor of width"),
         ({"ignore": "items"}, "a list of fields"),
         ({"relative": {"location": "nowhere"}}, "names 'nowhere'"),
@@ -233,7 +235,9 @@ def test_bad_options_are_refused(options, message):
         make(players_space(), **options)
 
 
-def test_quick_kernels_equal_torchs():
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="They need oneDNN.")
+def test_quick_kernels_equal_torchs(monkeypatch):
+    monkeypatch.setattr("rllib_ext.models.backends.torch_kernels.mkl_is_slow", lambda: True)
     quick = torch.nn.Sequential(QuickLinear(256, 256), QuickTanh())
     plain = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.Tanh())
     plain.load_state_dict(quick.state_dict())
@@ -243,6 +247,10 @@ def test_quick_kernels_equal_torchs():
         for net in (quick, plain)
     ]
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+    assert [type(layer(x).grad_fn).__name__ for layer in quick] == [
+        "_LinearBackward",
+        "_TanhBackward",
+    ]
 
 
 def test_padding_equals_rllibs_where_that_is_right():

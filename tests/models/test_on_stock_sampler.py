@@ -15,7 +15,7 @@ from rllib_ext import ObservationError, configure, register
 from rllib_ext.envs import RPG
 from rllib_ext.errors import SettingError, SpaceError
 from rllib_ext.models import CustomTorchRPGModel, TorchEntityModel
-from rllib_ext.models.padding import Padder
+from rllib_ext.rllib.old_stack.stock_sampler import Padder
 from tests.spaces import member, random_space
 from tests.support import Counting, Scripted, config_for, train_until_changed
 
@@ -124,7 +124,6 @@ def test_the_example_ignores_padding():
     )
 
 
-def test_configure_keeps_a_model_of_ones_own_on_rllibs_sampler(build):
+def test_configure_keeps_a_model_of_ones_own(build):
     config = configure(plain("RPG-v0", custom_model="torch_rpg"))
-    assert config.env_runner_cls is None
     assert isinstance(build(config).get_policy().model, CustomTorchRPGModel)

@@ -3,8 +3,8 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Tuple
 
 from rllib_ext import Layout, ObservationError, Select
+from rllib_ext.actions import ActionLayout, Choices
 from rllib_ext.errors import SpaceError
-from rllib_ext.ragged import ActionLayout, Choices
 from tests.spaces import assert_same
 
 
@@ -50,7 +50,11 @@ def choices_of(mask_space, action_space):
 def test_each_form_of_mask_reaches_its_choices(mask_space, mask, action_space):
     choices = choices_of(mask_space, action_space)
     batch = choices.layout.pack([{"action_mask": mask, "units": []}])
-    allowed = [choices.allowed(batch, limits) for limits in choices.limits if limits.masks]
+    allowed = [
+        choices.allowed(batch, restriction)
+        for restriction in choices.restrictions
+        if restriction.masks
+    ]
     assert np.concatenate(allowed, axis=1).tolist() == [[False, True, True, False, True]]
 
 
@@ -58,13 +62,20 @@ def test_select_allows_present_entities_or_else_zero():
     choices = choices_of(MultiBinary(3), Select("units", 3))
     cases = [([1, 1, 1], 2), ([0, 1, 1], 5), ([0, 0, 0], 0)]
     batch = choices.layout.pack([{"action_mask": mask, "units": [0] * n} for mask, n in cases])
-    assert choices.allowed(batch, choices.limits[0]).tolist() == [[1, 1, 0], [0, 1, 1], [1, 0, 0]]
+    assert choices.allowed(batch, choices.restrictions[0]).tolist() == [
+        [1, 1, 0],
+        [0, 1, 1],
+        [1, 0, 0],
+    ]
 
 
 def test_a_branch_with_nothing_allowed_takes_its_first_choice_unless_nobody_has_one():
     choices = choices_of(MultiBinary(5), MultiDiscrete([2, 3]))
     batch = choices.layout.pack([{"action_mask": [0, on, 0, 0, 0], "units": []} for on in (1, 0)])
-    assert choices.allowed(batch, choices.limits[0]).tolist() == [[0, 1, 1, 0, 0], [1, 0, 1, 0, 0]]
+    assert choices.allowed(batch, choices.restrictions[0]).tolist() == [
+        [0, 1, 1, 0, 0],
+        [1, 0, 1, 0, 0],
+    ]
     choices.check(batch, str)
     with pytest.raises(ObservationError, match=r'obs\["action_mask"\]: allows no choice'):
         choices.check(batch.take(np.array([1])), str)

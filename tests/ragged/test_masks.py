@@ -23,8 +23,10 @@ from gymnasium.spaces import (
 from ray.rllib.utils.spaces.simplex import Simplex
 
 from rllib_ext import Columns, HeuristicPolicy, Layout, ObservationError, Select, register_space
+from rllib_ext.actions import ActionLayout, Choices
+from rllib_ext.actions.kinds import DiscretePart
 from rllib_ext.errors import ActionError, SpaceError
-from rllib_ext.ragged import ActionLayout, Choices, RaggedBatch
+from rllib_ext.ragged import RaggedBatch
 from rllib_ext.ragged.columns import pack_columns
 from rllib_ext.ragged.custom import conversions
 from tests.spaces import member, random_space
@@ -40,7 +42,7 @@ def allowed(actions, mask, mask_space=None, order=None):
     batch = choices.layout.pack([{"x": 0, "action_mask": mask} if len(fields) > 1 else {"x": 0}])
     if mask_space is None:
         batch = choices.with_info_masks(batch, [{"action_mask": mask}], str)
-    return {own.part.path: choices.allowed(batch, own)[0].tolist() for own in choices.limits}
+    return {own.part.path: choices.allowed(batch, own)[0].tolist() for own in choices.restrictions}
 
 
 @pytest.mark.parametrize("in_info", [False, True])
@@ -109,7 +111,7 @@ def test_a_mask_in_gymnasiums_form_allows_what_gymnasium_samples(seed):
     actions, found = ActionLayout(space), allowed(space, mask)
     samples = [space.sample(mask) for _ in range(60)]
     for part, taken in zip(actions.parts, actions.stack(samples), strict=True):
-        if part.counts is not None:
+        if isinstance(part, DiscretePart):
             places = taken.reshape(60, -1) - part.starts + part.counts.cumsum() - part.counts
             assert np.unique(places).tolist() == np.flatnonzero(found[part.path]).tolist()
 

@@ -11,7 +11,7 @@ from ray.rllib.core.learner.training_data import TrainingData
 from ray.rllib.utils.minibatch_utils import MiniBatchCyclicIterator
 
 from rllib_ext import Layout, ObservationError, configure
-from rllib_ext.models import torch_resident
+from rllib_ext.models.backends import torch_resident
 from rllib_ext.rllib.new_stack.chunks import joined, joined_observations
 from rllib_ext.rllib.new_stack.minibatches import minibatches
 from rllib_ext.rllib.new_stack.replay import ColumnarReplayBuffer

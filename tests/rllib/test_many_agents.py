@@ -34,7 +34,7 @@ class Timetable(MultiAgentEnv):
         }
         super().__init__()
         self.config = config
-        self.lives = {
+        self.agent_episodes = {
             "a": [range(10)],
             "b": [range(10)],
             "c": [range(2, 5)] + [range(7, 10)] * config.get("returns", 0),
@@ -55,10 +55,14 @@ class Timetable(MultiAgentEnv):
         )
         self.time += 1
         present = [
-            agent for agent, lives in self.lives.items() if any(self.time in life for life in lives)
+            agent
+            for agent, agent_episodes in self.agent_episodes.items()
+            if any(self.time in agent_episode for agent_episode in agent_episodes)
         ]
         acted = [
-            agent for agent in present if any(self.time - 1 in life for life in self.lives[agent])
+            agent
+            for agent in present
+            if any(self.time - 1 in agent_episode for agent_episode in self.agent_episodes[agent])
         ]
         observations = {a: self.observe(a) for a in present if a != "b" or self.time % 3 == 0}
         rewards = {agent: self.time + float(np.sum(actions.get(agent, 0))) for agent in acted}
@@ -104,8 +108,8 @@ def test_modelv2_batches_equal_the_stock_samplers(build):
         mine, theirs = (algo.env_runner.sample() for algo in (ours, stock))
         assert mine.env_steps() == theirs.env_steps()
         for policy in ("quick", "slow"):
-            orders = [in_order(batch[policy]) for batch in (mine, theirs)]
-            assert len(orders[0]) == len(mine[policy])
+            env_actions = [in_order(batch[policy]) for batch in (mine, theirs)]
+            assert len(env_actions[0]) == len(mine[policy])
             for name in (
                 "t",
                 "agent_index",
@@ -117,7 +121,7 @@ def test_modelv2_batches_equal_the_stock_samplers(build):
             ):
                 a, b = (
                     batch[policy][name][order]
-                    for batch, order in zip((mine, theirs), orders, strict=True)
+                    for batch, order in zip((mine, theirs), env_actions, strict=True)
                 )
                 np.testing.assert_allclose(a, b, atol=1e-4, err_msg=name)
         mine, theirs = (algo.env_runner.get_metrics() for algo in (ours, stock))
@@ -186,8 +190,10 @@ def test_an_agent_that_returns_starts_afresh(build, stack, callbacks):
             and batch["state_in_0"][starts == 4].all()
         )
     else:
-        lives = algo.env_runner.sample(num_episodes=1)[0].agent_episodes
-        assert [(len(lives[key]), lives[key].t_started) for key in ("c", "c#2")] == [(2, 0), (2, 0)]
+        agent_episodes = algo.env_runner.sample(num_episodes=1)[0].agent_episodes
+        assert [
+            (len(agent_episodes[key]), agent_episodes[key].t_started) for key in ("c", "c#2")
+        ] == [(2, 0), (2, 0)]
     assert np.isfinite(mean_return(train_until_changed(algo, "quick")))
 
 

@@ -9,10 +9,10 @@ from ray.rllib.core.learner.training_data import TrainingData
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from rllib_ext import ModelRunner, ObservationError, compute_actions, configure, export
-from rllib_ext.cli.playing import Lineup
 from rllib_ext.envs.tasks import Quiz
 from rllib_ext.errors import SettingError, SpaceError
 from rllib_ext.rllib.heuristics import RANDOM
+from rllib_ext.rllib.playing import Lineup
 from tests.ragged.test_masks import Side
 from tests.rllib.test_training import LSTM
 from tests.support import STACKS, Scripted, config_for, mean_return, train_until_changed

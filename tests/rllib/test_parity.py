@@ -375,5 +375,8 @@ def test_ids_from_a_counter_leave_nothing_that_grows(build, length, callbacks):
     results = [algo.train() for _ in range(4)]
     steps = [result["env_runners"]["num_agent_steps_sampled_lifetime"] for result in results]
     assert len(steps[1]) == len(steps[3]) < 40 and sum(steps[3].values()) == 2 * 4 * 64
-    assert all(len(own.lives) == 2 for own in algo.env_runner.collector.ledger.records.values())
+    assert all(
+        len(own.agent_episodes) == 2
+        for own in algo.env_runner.collector.episode_table.records.values()
+    )
     assert length is None or mean_return(results[-1]) == 24

@@ -9,7 +9,7 @@ from rllib_ext import configure
 from rllib_ext.envs import tasks
 from rllib_ext.errors import InputError, SettingError, SpaceError
 from rllib_ext.models import EntityRLModule
-from tests.support import STACKS, Counting, Scripted, config_for, mean_return, train_until_changed
+from tests.support import STACKS, Counting, Scripted, config_for, train_until_changed
 
 
 @pytest.mark.parametrize(
@@ -178,7 +178,8 @@ def test_random_actions_respect_masks_and_episodes_are_not_biased(build):
 def test_a_learner_connector_and_a_subclassed_module_are_honoured(build):
     class NoRewards(ConnectorV2):
         def __call__(self, *, batch, episodes, **kwargs):
-            seen.extend(episodes)
+            for episode in episodes:
+                episode.set_rewards(new_data=np.zeros(len(episode)), at_indices=slice(None))
             return batch
 
     class AlwaysOne(EntityRLModule):
@@ -187,10 +188,10 @@ def test_a_learner_connector_and_a_subclassed_module_are_honoured(build):
             outputs["action_dist_inputs"][:, 1] += 50
             return outputs
 
-    seen = []
     config = config_for("rlmodule", Scripted).training(
         learner_connector=lambda *spaces: NoRewards()
     )
     algo = build(configure(config.rl_module(rl_module_spec=RLModuleSpec(AlwaysOne))))
-    assert np.isfinite(mean_return(algo.train()))
-    assert seen and set(algo.env_runner.env.envs[0].taken) == {1}
+    # The values start near 0, which is right only if the rewards are gone.
+    assert algo.train()["learners"]["default_policy"]["vf_loss_unclipped"] < 0.5
+    assert set(algo.env_runner.env.envs[0].taken) == {1}

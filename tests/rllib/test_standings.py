@@ -12,9 +12,9 @@ from ray.rllib.utils.replay_buffers import MultiAgentPrioritizedReplayBuffer
 from ray.tune import register_env
 
 from rllib_ext import configure, export
-from rllib_ext.cli.building import first_config
-from rllib_ext.cli.experiment import from_data
 from rllib_ext.errors import SettingError
+from rllib_ext.experiments.building import first_config
+from rllib_ext.experiments.experiment import from_data
 from rllib_ext.models.model_keys import MODULE_DEFAULTS
 from rllib_ext.rllib.new_stack.replay import ColumnarReplayBuffer
 from rllib_ext.rllib.refusals import ALGORITHMS, defaults_of
@@ -125,16 +125,16 @@ class Tanh(torch.nn.Module):
 
 
 @pytest.mark.parametrize(
-    ("activation", "exports"),
+    "activation",
     [
-        (partial(torch.nn.LeakyReLU, 0.3), True),
-        (partial(torch.nn.ELU, 2.0), True),
-        (partial(torch.nn.Softplus, beta=3), False),
-        (partial(torch.nn.GELU, "tanh"), False),
-        (Tanh, False),
+        partial(torch.nn.LeakyReLU, 0.3),
+        partial(torch.nn.ELU, 2.0),
+        partial(torch.nn.Softplus, beta=3),
+        partial(torch.nn.GELU, "tanh"),
+        Tanh,
     ],
 )
-def test_sampling_uses_the_activation_as_it_is(build, tmp_path, activation, exports):
+def test_sampling_uses_the_activation_as_it_is(build, tmp_path, activation):
     algo = build(
         configure(config_for("rlmodule", "CartPole-v1", model={"fcnet_activation": activation}))
     )
@@ -142,11 +142,7 @@ def test_sampling_uses_the_activation_as_it_is(build, tmp_path, activation, expo
     own = algo.get_module().forward_inference({"obs": episode.get_observations()[:-1]})
     sampled = episode.get_extra_model_outputs("action_dist_inputs")
     np.testing.assert_allclose(sampled, own["action_dist_inputs"].detach(), atol=1e-6)
-    if exports:
-        export(algo, tmp_path / "policy.onnx")
-    else:
-        with pytest.raises(SettingError, match="no ONNX form"):
-            export(algo, tmp_path / "policy.onnx")
+    assert export(algo, tmp_path / "policy.onnx").exists()  # It is checked against the model.
 
 
 def paying(reward):

@@ -178,3 +178,26 @@ def test_ppo_learns_nine_tenths_of_the_best_return(build, stack, task, model, op
     config = config_for(stack, task, model=model, num_envs_per_env_runner=32, **settings)
     algo = build(configure(config, **options))
     assert any(mean_return(algo.train()) > 0.9 * tasks.ROUNDS for _ in range(60))
+
+
+@pytest.mark.parametrize(
+    ("stack", "algorithm"),
+    [
+        *((s, name) for s in STACKS for name in ("APPO", "IMPALA")),
+        ("rlmodule", "DQN"),
+        ("rlmodule", "SAC"),
+    ],
+)
+def test_the_other_algorithms_learn_nine_tenths_of_the_best_return(build, stack, algorithm):
+    settings = {
+        "DQN": {"lr": 5e-3, "epsilon": [[0, 1.0], [3000, 0.01]], "train_batch_size": 128},
+        "SAC": {"actor_lr": 5e-3, "critic_lr": 5e-3, "initial_alpha": 0.05, "alpha_lr": 1e-9},
+    }.get(algorithm, {"lr": 5e-3, "train_batch_size": 256})
+    if algorithm == "SAC":
+        settings["_train_batch_size_per_learner"] = 128
+    task = tasks.Homing if algorithm == "SAC" else tasks.KeyHolder
+    config = config_for(stack, task, algorithm, num_envs_per_env_runner=16, gamma=0.0, **settings)
+    if algorithm in ("DQN", "SAC"):
+        config.env_runners(rollout_fragment_length=1)
+    algo = build(configure(config.reporting(min_sample_timesteps_per_iteration=1024)))
+    assert any(mean_return(algo.train()) > 0.9 * tasks.ROUNDS for _ in range(100))

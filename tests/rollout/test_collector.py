@@ -11,16 +11,16 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from rllib_ext import HeuristicPolicy, Layout
-from rllib_ext.ragged import ActionLayout, Choices
+from rllib_ext.actions import ActionLayout, Choices
 from rllib_ext.rollout.actors import Decision
 from rllib_ext.rollout.collector import Collector
+from rllib_ext.rollout.episode_table import FAILED, RUNNING, TERMINATED, TRUNCATED
 from rllib_ext.rollout.groups import EnvSettings
-from rllib_ext.rollout.heuristics import HeuristicLane
-from rllib_ext.rollout.lanes import ModelLane
-from rllib_ext.rollout.ledger import FAILED, RUNNING, TERMINATED, TRUNCATED
-from rllib_ext.rollout.log import Log
-from rllib_ext.rollout.records import Episode, Life
+from rllib_ext.rollout.heuristics import HeuristicSampler
+from rllib_ext.rollout.records import AgentEpisode, Episode
+from rllib_ext.rollout.samplers import ModelSampler
 from rllib_ext.rollout.single_agent import GymGroup
+from rllib_ext.rollout.step_buffer import StepBuffer
 from rllib_ext.rollout.vector import VectorGroup
 
 KINDS = ["single", *AutoresetMode]
@@ -64,27 +64,29 @@ class BySum:
 CHOICES = Choices(Layout(Diary.observation_space), ActionLayout(Diary.action_space), "")
 
 
-def diaries(kind, rng, lane, copies=4):
+def diaries(kind, rng, sampler, copies=4):
     book = []
     make = partial(Diary, book, rng, 0.05 if kind == "single" else 0.0)
     if kind == "single":
         group = GymGroup([make() for _ in range(copies)], EnvSettings(restart=lambda _: make()))
     else:
         group = VectorGroup(SyncVectorEnv([make] * copies, autoreset_mode=kind), EnvSettings())
-    return Collector(group, {"default_policy": lane}), book
+    return Collector(group, {"default_policy": sampler}), book
 
 
-def logging_lane(lookback=0, in_rows=False):
-    return ModelLane(CHOICES, BySum(), True, False, Log(CHOICES.layout, lookback, in_rows))
+def logging_sampler(lookback=0, in_rows=False):
+    return ModelSampler(
+        CHOICES, BySum(), True, False, StepBuffer(CHOICES.layout, lookback, in_rows)
+    )
 
 
 @pytest.mark.parametrize("whole", [False, True], ids=["cut", "whole"])
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("seed", range(6))
 def test_each_step_is_handed_over_once_and_as_it_happened(seed, kind, whole, monkeypatch):
-    monkeypatch.setattr("rllib_ext.rollout.log._LARGE_BATCH", 256 if seed % 2 else 1)
+    monkeypatch.setattr("rllib_ext.rollout.step_buffer._LARGE_BATCH", 256 if seed % 2 else 1)
     rng, lookback, in_rows = np.random.default_rng(seed), seed % 3, seed >= 3
-    collector, book = diaries(kind, rng, logging_lane(lookback, in_rows))
+    collector, book = diaries(kind, rng, logging_sampler(lookback, in_rows))
     handed, numbers = Counter(), {}
     for wanted in rng.integers(1, 14, 25).tolist():
         rollout = (collector.collect_whole if whole else collector.collect_steps)(wanted)
@@ -123,7 +125,7 @@ def test_each_step_is_handed_over_once_and_as_it_happened(seed, kind, whole, mon
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_evaluation_takes_the_first_episodes_to_begin(kind):
-    collector, book = diaries(kind, np.random.default_rng(0), logging_lane())
+    collector, book = diaries(kind, np.random.default_rng(0), logging_sampler())
     for _ in range(2):
         begun = len(book)
         episodes = collector.collect_episodes(20).episodes
@@ -142,8 +144,8 @@ def test_a_heuristic_has_a_new_instance_for_each_episode(kind):
             self.time += 1
             return (int(observation[0]) + self.time) % 3  # `Diary` accepts no other.
 
-    lane = HeuristicLane(CHOICES, HeuristicPolicy(Counts), "counts")
-    collector, book = diaries(kind, np.random.default_rng(0), lane)
+    sampler = HeuristicSampler(CHOICES, HeuristicPolicy(Counts), "counts")
+    collector, book = diaries(kind, np.random.default_rng(0), sampler)
     collector.envs.settings.restart = None
     for env in collector.envs.envs:
         env.failure_rate = 0
@@ -152,8 +154,8 @@ def test_a_heuristic_has_a_new_instance_for_each_episode(kind):
 
 def test_unwatched_episodes_have_no_objects():
     def alive():
-        return sum(type(thing) in (Episode, Life) for thing in gc.get_objects())
+        return sum(type(thing) in (Episode, AgentEpisode) for thing in gc.get_objects())
 
-    collector, _ = diaries(AutoresetMode.NEXT_STEP, np.random.default_rng(0), logging_lane())
+    collector, _ = diaries(AutoresetMode.NEXT_STEP, np.random.default_rng(0), logging_sampler())
     before, rollout = alive(), collector.collect_steps(200)
     assert len(rollout.ended) > 40 and alive() <= before

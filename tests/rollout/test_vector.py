@@ -5,15 +5,15 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.vector.utils import batch_space, iterate
 
 from rllib_ext import Layout, ObservationError, configure
+from rllib_ext.actions import ActionLayout, Choices
 from rllib_ext.errors import InputError
-from rllib_ext.ragged import ActionLayout, Choices
 from rllib_ext.ragged.columns import pack_stacked
 from rllib_ext.rollout.actors import Decision
 from rllib_ext.rollout.collector import Collector
 from rllib_ext.rollout.groups import EnvSettings, Observer
-from rllib_ext.rollout.lanes import ModelLane
-from rllib_ext.rollout.log import Log
+from rllib_ext.rollout.samplers import ModelSampler
 from rllib_ext.rollout.single_agent import GymGroup
+from rllib_ext.rollout.step_buffer import StepBuffer
 from rllib_ext.rollout.vector import VectorGroup, _split_infos
 from tests.support import STACKS, Counting, Scripted, config_for, mean_return, train_until_changed
 
@@ -27,16 +27,16 @@ class ByLevel:
 
 def collector_of(group, space=SPACE, **options):
     layout = Layout(space, **options)
-    lane = ModelLane(
+    sampler = ModelSampler(
         Choices(layout, ActionLayout(Discrete(3)), ""),
         ByLevel(),
         True,
         False,
-        Log(layout, in_rows=True),
+        StepBuffer(layout, in_rows=True),
     )
     observer = Observer()
     observer.watches_steps = True  # So that each episode's environment is on record.
-    return Collector(group, {"default_policy": lane}, observer, seed=0)
+    return Collector(group, {"default_policy": sampler}, observer, seed=0)
 
 
 def out_of_step(index):
@@ -124,7 +124,7 @@ def test_a_bad_observation_names_its_copy():
     collector = collector_of(
         VectorGroup(SyncVectorEnv(makers), EnvSettings()), Counting.observation_space
     )
-    collector.lanes["default_policy"].actor.decide = lambda waiting: Decision(
+    collector.samplers["default_policy"].actor.decide = lambda waiting: Decision(
         [np.zeros(2, int)], {}
     )
     with pytest.raises(ObservationError, match=r"obs\[0\]: nan .*environment 1"):

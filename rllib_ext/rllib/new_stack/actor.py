@@ -7,24 +7,40 @@ import numpy as np
 import torch
 import tree
 from ray.rllib.core.columns import Columns
+from ray.rllib.core.distribution.torch.torch_distribution import TorchSquashedGaussian
+from ray.rllib.examples.rl_modules.classes.random_rlm import RandomRLModule
 from ray.rllib.utils.numpy import convert_to_numpy
 
-from rllib_ext.inference.distributions import draw_actions, epsilon_greedy, require_finite
+from rllib_ext.actions.drawing import draw_actions, epsilon_greedy, require_finite
+from rllib_ext.errors import SettingError
 from rllib_ext.memory import Memory
 from rllib_ext.ragged import RaggedBatch
-from rllib_ext.rollout.actors import Decision
+from rllib_ext.rollout.actors import Decision, RandomActor
 from rllib_ext.rollout.records import Waiting
 
-from ..live_graph import LiveGraph
+from ..graph.live import LiveGraph
+from ..own_models import feeder_of, network_in
+from ..refusals import algorithm_name
 
 States = list[np.ndarray]
+
+
+def device_of(module: Any) -> torch.device:
+    weights = module.parameters() if isinstance(module, torch.nn.Module) else ()
+    return next((weight.device for weight in weights), torch.device("cpu"))
+
+
+def _array(values: Any) -> np.ndarray:
+    return values.numpy(force=True) if isinstance(values, torch.Tensor) else np.asarray(values)
 
 
 class ModuleActor:
     """Its extras are the module's outputs. The parts of a state are under (STATE_OUT, number)."""
 
     def __init__(self, module: Any) -> None:
-        self.module, self.actions = module, module.network.actions
+        network = network_in(module)
+        assert network
+        self.module, self.actions, self.feeder = module, network.actions, feeder_of(module)
         self.explore = True
         #: Gives the number of steps so far, for exploration schedules.
         self.timestep: Callable[[], int] = int
@@ -33,7 +49,8 @@ class ModuleActor:
 
     def refresh(self) -> None:
         """Before each sample."""
-        self.module.eval()
+        if isinstance(self.module, torch.nn.Module):
+            self.module.eval()
 
     def decide(self, waiting: Waiting) -> Decision:
         states = self.states.read(waiting.slots, waiting.fresh)
@@ -47,24 +64,40 @@ class ModuleActor:
     def _compute(self, observations: RaggedBatch, states: States) -> tuple[Decision, States]:
         module, batch = self.module, {Columns.OBS: observations}
         if states:
-            tensors = [torch.from_numpy(state).to(module.device) for state in states]
+            tensors = [torch.from_numpy(state).to(device_of(module)) for state in states]
             batch[Columns.STATE_IN] = tree.unflatten_as(self.initial_state, tensors)
         if self.explore:
             outputs = module.forward_exploration(batch, t=self.timestep())
         else:
             outputs = module.forward_inference(batch)
-        if Columns.ACTIONS not in outputs:
+        outputs = {key: value for key, value in outputs.items() if value is not None}
+        is_drawn = Columns.ACTIONS not in outputs
+        if is_drawn:
             self._draw(outputs)
+        new_states = [_array(part) for part in tree.flatten(outputs.pop(Columns.STATE_OUT, ()))]
 
-        def array(tensor: torch.Tensor) -> np.ndarray:
+        def array(name: str, values: Any) -> np.ndarray:
+            if len(getattr(values, "shape", ())) <= bool(states) or len(values) != len(
+                observations
+            ):
+                raise SettingError(
+                    f"The module's output {name!r} must be one array with a row for each "
+                    "observation, since it is kept with each step."
+                )
             # A recurrent module has a time axis of one step.
-            return (tensor[:, 0] if states else tensor).numpy(force=True)
+            return _array(values[:, 0] if states else values)
 
-        new_states = [
-            part.numpy(force=True) for part in tree.flatten(outputs.pop(Columns.STATE_OUT, ()))
-        ]
-        actions = list(map(array, self.actions.leaves(outputs.pop(Columns.ACTIONS))))
-        return Decision(actions, {key: array(value) for key, value in outputs.items()}), new_states
+        parts = self.actions.leaves(outputs.pop(Columns.ACTIONS))
+        actions = [array(Columns.ACTIONS, part) for part in parts]
+        if self.feeder and not is_drawn:  # As in stock RLlib, these count from the space's start.
+            actions = [
+                own - part.starts.reshape(own.shape[1:]) if part.starts.any() else own
+                for part, own in zip(self.actions.parts, actions, strict=True)
+            ]
+        extras = {key: array(key, value) for key, value in outputs.items()}
+        if self.feeder and is_drawn:
+            self.feeder.require_agreement(extras[Columns.ACTION_DIST_INPUTS])
+        return Decision(actions, extras), new_states
 
     def _draw(self, outputs: dict[str, Any]) -> None:
         module, logits = self.module, outputs[Columns.ACTION_DIST_INPUTS]
@@ -92,9 +125,9 @@ class ModuleActor:
 class GraphModuleActor(ModuleActor):
     """For our own modules: the same steps, in onnxruntime."""
 
-    def __init__(self, module: Any, live: LiveGraph) -> None:
+    def __init__(self, module: Any, seed: Any, live: LiveGraph) -> None:
         super().__init__(module)
-        self.live = live
+        self.live, self.rng = live, np.random.default_rng(seed)
 
     def refresh(self) -> None:
         self.live.refresh()
@@ -105,7 +138,7 @@ class GraphModuleActor(ModuleActor):
             observations, {f"state_in_{i}": s[:, 0] for i, s in enumerate(states)}
         )
         states = [results[f"state_out_{index}"][:, None] for index in range(len(states))]
-        logits, distribution, rng = results["logits"], self.live.graph.distribution, self.live.rng
+        logits, distribution, rng = results["logits"], self.live.graph.distribution, self.rng
         if distribution == "greedy":
             epsilon = self.module.epsilon(self.timestep()) if self.explore else 0.0
             return Decision([epsilon_greedy(logits, epsilon, rng)], {}), states
@@ -117,7 +150,32 @@ class GraphModuleActor(ModuleActor):
         ), states
 
 
-def make_actor(module: Any, seed: Any, in_framework: bool) -> ModuleActor:
-    is_stock = type(module.catalog) is type(module).backbone_catalog
-    live = LiveGraph.of(module, seed) if is_stock and not in_framework else None
-    return GraphModuleActor(module, live) if live else ModuleActor(module)
+class RandomModuleActor(ModuleActor):
+    """For RLlib's `RandomRLModule`, which by itself knows no masks, and is slow."""
+
+    def __init__(self, module: Any, normalized: bool, seed: Any) -> None:
+        super().__init__(module)
+        assert self.feeder
+        self.random = RandomActor(self.feeder.choices, normalized, seed)
+
+    def decide(self, waiting: Waiting) -> Decision:
+        return self.random.decide(waiting)
+
+
+def distribution_of(module: Any, config: Any) -> str | None:
+    """As an export names it. None for a distribution of the user's own."""
+    if algorithm_name(config) == "DQN":
+        return "greedy"
+    classes = (module.get_inference_action_dist_cls(), module.get_exploration_action_dist_cls())
+    if not all(own.__module__.startswith("ray.") for own in classes):
+        return None
+    return "squashed" if issubclass(classes[0], TorchSquashedGaussian) else "plain"
+
+
+def make_actor(module: Any, config: Any, seed: Any, in_framework: bool) -> ModuleActor:
+    if type(module) is RandomRLModule:
+        return RandomModuleActor(module, config.normalize_actions, seed)
+    is_stock = not feeder_of(module) and type(module.catalog) is type(module).backbone_catalog
+    is_stock = is_stock and distribution_of(module, config) is not None
+    live = LiveGraph.of(module) if is_stock and not in_framework else None
+    return GraphModuleActor(module, seed, live) if live else ModuleActor(module)

@@ -10,7 +10,7 @@ from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
 from rllib_ext.rollout.groups import Observer, Step
 from rllib_ext.rollout.infos import copied
-from rllib_ext.rollout.records import AgentID, Episode, Life, PolicyID
+from rllib_ext.rollout.records import AgentEpisode, AgentID, Episode, PolicyID
 
 from ..hooks import EPISODE_HOOKS, overrides
 from .chunks import episode_id
@@ -41,10 +41,10 @@ class CallbackObserver(Observer):
         functions = getattr(runner.config, f"callbacks_{hook}")
         make_callback(hook, runner._callbacks, functions, kwargs=arguments | more)
 
-    def _take_decision(self, life: Life) -> tuple[Any, dict[str, Any]]:
-        assert life.decision
-        (action, extras), life.decision = life.decision, None
-        actor = self.runner.actors.get(life.policy_id)
+    def _take_decision(self, agent_episode: AgentEpisode) -> tuple[Any, dict[str, Any]]:
+        assert agent_episode.decision
+        (action, extras), agent_episode.decision = agent_episode.decision, None
+        actor = self.runner.actors.get(agent_episode.policy_id)
         return action, actor.nested(extras) if actor else {}
 
 
@@ -59,7 +59,7 @@ class SingleAgentObserver(CallbackObserver):
 
     def stepped(self, episode: Episode, step: Step) -> None:
         observation, reward, terminated, truncated, info = (values[None] for values in step)
-        action, extras = self._take_decision(episode.lives[0])
+        action, extras = self._take_decision(episode.agent_episodes[0])
         episode.view.add_env_step(
             deepcopy(observation),
             action,
@@ -100,18 +100,21 @@ class MultiAgentObserver(CallbackObserver):
     def stepped(self, episode: Episode, step: Step) -> None:
         view, observations = episode.view, dict(deepcopy(step.observations))
         decisions = {
-            life.agent_id: self._take_decision(life)
-            for life in episode.lives.values()
-            if life.decision
+            agent_episode.agent_id: self._take_decision(agent_episode)
+            for agent_episode in episode.agent_episodes.values()
+            if agent_episode.decision
         }
-        latest = {life.agent_id: life for life in episode.lives.values()}
-        for agent_id, life in latest.items():
+        latest = {
+            agent_episode.agent_id: agent_episode
+            for agent_episode in episode.agent_episodes.values()
+        }
+        for agent_id, agent_episode in latest.items():
             if (own := view.agent_episodes.get(agent_id)) is None:
                 continue
-            if own.is_done and not life.over:  # It came back, which RLlib cannot hold.
+            if own.is_done and not agent_episode.over:  # It came back, which RLlib cannot hold.
                 view._del_agent(agent_id)
                 view._agent_to_module_mapping[agent_id] = own.module_id
-            elif not own.is_done and life.over:
+            elif not own.is_done and agent_episode.over:
                 observations.setdefault(agent_id, own.get_observations(-1))
         known = view.agent_episodes
 

@@ -16,12 +16,12 @@ from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
 
 from rllib_ext.ragged import Layout, RaggedBatch
 from rllib_ext.ragged.batch import ranges
-from rllib_ext.rollout.log import Trajectories
+from rllib_ext.rollout.step_buffer import Trajectories
 
 OUTPUTS = "extra_model_outputs"
 #: These have an item more than an episode has steps.
 _BY_OBSERVATION = ("observations", "infos")
-#: RLlib's id of an episode, from its number in the ledger.
+#: RLlib's id of an episode, from its number in the episode table.
 episode_id = "{:x}".format
 
 
@@ -85,7 +85,7 @@ class Chunk(SingleAgentEpisode):
 
     @property
     def number(self) -> int:
-        """Its episode's id in the ledger."""
+        """Its episode's id in the episode table."""
         return int(self.shared.trajectories.episode_ids[self.index])
 
     id_ = cached_property(lambda self: episode_id(self.number))

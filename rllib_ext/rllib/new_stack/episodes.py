@@ -10,10 +10,10 @@ from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
 
 from rllib_ext.rollout.collector import Rollout
+from rllib_ext.rollout.episode_table import TERMINATED, TRUNCATED
 from rllib_ext.rollout.groups import clipped
-from rllib_ext.rollout.ledger import TERMINATED, TRUNCATED
-from rllib_ext.rollout.log import Fragment, Trajectories
-from rllib_ext.rollout.records import Life
+from rllib_ext.rollout.records import AgentEpisode
+from rllib_ext.rollout.step_buffer import Fragment, Trajectories
 
 from .actor import ModuleActor
 from .chunks import OUTPUTS, Chunk, LazyRows, Shared, episode_id
@@ -115,16 +115,20 @@ def multi_agent_episodes(
         rows = zip(*(column.tolist() for column in trajectories), strict=True)
         for chunk, (_, first, last, _, id_, rank) in zip(chunks, rows, strict=True):
             chunk.id_ = f"{episode_id(id_)}-{rank}"
-            life = rollout.lives[id_][rank]
+            agent_episode = rollout.agent_episodes[id_][rank]
             made[id_].add_agent(
-                _agent_key(life), policy_id, chunk, fragment.times[first : last + 1]
+                _agent_key(agent_episode), policy_id, chunk, fragment.times[first : last + 1]
             )
-            if life.view is not None:
-                _take_rewards(chunk, life.view)
+            if agent_episode.view is not None:
+                _take_rewards(chunk, agent_episode.view)
         fragment.rewards[:] = clipped(fragment.rewards, clip)
     return list(made.values())
 
 
-def _agent_key(life: Life) -> Any:
-    """An agent's id, or for its second life `id#2`, since an episode holds each id once."""
-    return life.agent_id if life.number == 1 else f"{life.agent_id}#{life.number}"
+def _agent_key(agent_episode: AgentEpisode) -> Any:
+    """An agent's id, or once it has come back `id#2`, since an episode holds each id once."""
+    return (
+        agent_episode.agent_id
+        if agent_episode.number == 1
+        else f"{agent_episode.agent_id}#{agent_episode.number}"
+    )

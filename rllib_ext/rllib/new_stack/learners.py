@@ -15,7 +15,7 @@ from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
 from rllib_ext.errors import DivergenceError
 
-from ..optimizers import fuse
+from ..speedups import fuse
 from .minibatches import minibatches
 from .replay import Transitions
 from .train_batches import chunks_by_module, on_policy_batch

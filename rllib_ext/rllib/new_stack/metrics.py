@@ -10,7 +10,7 @@ from ray.rllib.core import DEFAULT_AGENT_ID, DEFAULT_MODULE_ID
 from ray.rllib.utils import metrics as keys
 
 from rllib_ext.rollout.collector import Rollout
-from rllib_ext.rollout.ledger import completed
+from rllib_ext.rollout.episode_table import completed
 from rllib_ext.rollout.records import AgentID, Episode
 
 #: How many agents beyond `possible_agents` get metrics of their own. The rest share `_OTHERS`.
@@ -38,11 +38,14 @@ def log_rollout(logger: Any, config: Any, rollout: Rollout, names: AgentNames) -
     by_module = Counter(dict.fromkeys(config.policies, 0))
     if not rollout.records:
         by_agent[DEFAULT_AGENT_ID] = by_module[DEFAULT_MODULE_ID] = env_steps
-    for lives in rollout.lives.values():
-        for life in lives.values():
-            steps, life.reported = life.steps - life.reported, life.steps
-            by_agent[names[life.agent_id]] += steps
-            by_module[life.policy_id] += steps
+    for agent_episodes in rollout.agent_episodes.values():
+        for agent_episode in agent_episodes.values():
+            steps, agent_episode.reported = (
+                agent_episode.steps - agent_episode.reported,
+                agent_episode.steps,
+            )
+            by_agent[names[agent_episode.agent_id]] += steps
+            by_module[agent_episode.policy_id] += steps
     # RLlib sums these for every agent that it has heard of, and takes a missing count for NaN.
     known = logger.stats.get(keys.NUM_AGENT_STEPS_SAMPLED, {})
     for name in {*known, *by_agent} or {DEFAULT_AGENT_ID}:
@@ -83,7 +86,7 @@ def _log_episodes(
     for id_ in tallies["id"].tolist() if records else ():
         by_module: dict[str, float] = defaultdict(float)
         for agent_id, own in records[id_].agents.items():
-            if own.lives:
+            if own.agent_episodes:
                 by_module[own.policy_id] += own.reward
                 series[(keys.EPISODE_AGENT_RETURN_MEAN, names[agent_id]), "mean"].append(own.reward)
                 series[(keys.EPISODE_AGENT_STEPS, names[agent_id]), "mean"].append(own.steps)

@@ -1,6 +1,5 @@
 """RLlib's env runners, with the collector as their loop."""
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -20,30 +19,30 @@ from ray.rllib.utils.metrics import (
 )
 
 from rllib_ext.errors import SettingError
-from rllib_ext.models.rl_module import EntityModuleBase
 from rllib_ext.rollout.actors import Decision, RandomActor
 from rllib_ext.rollout.collector import Collector, Rollout
 from rllib_ext.rollout.groups import Observer
-from rllib_ext.rollout.lanes import Lane, ModelLane
-from rllib_ext.rollout.log import Log
+from rllib_ext.rollout.history import history_for
 from rllib_ext.rollout.records import Waiting
+from rllib_ext.rollout.samplers import ModelSampler, PolicySampler
+from rllib_ext.rollout.step_buffer import StepBuffer
 
+from ..collecting import Environments
 from ..environments import (
-    env_factory,
     first_seed,
     is_multi_agent,
-    make_group,
-    policy_spaces,
     possible_agents,
 )
 from ..failures import RemoteWorker
-from ..heuristics import ScriptedModule, scripted_lane
-from ..live_graph import actor_seed, acts_on_gpu
+from ..graph.live import actor_seed, acts_on_gpu
+from ..heuristics import ScriptedModule, scripted_sampler
+from ..own_models import network_in
 from ..refusals import refuse_unsupported
 from .actor import ModuleActor, make_actor
 from .callbacks import MultiAgentObserver, SingleAgentObserver
 from .episodes import multi_agent_episodes, single_agent_episodes
 from .metrics import AgentNames, log_rollout
+from .own_module import prepare_module
 
 
 class _RunnersActor:
@@ -76,9 +75,9 @@ class ColumnarRunner(RemoteWorker):
 
     def __init__(self, config: Any, **kwargs: Any) -> None:
         self.config = config
-        self.lanes: dict[str, Lane] = {}
+        self.samplers: dict[str, PolicySampler] = {}
         self.actors: dict[str, ModuleActor] = {}
-        self._lane_modules: dict[str, Any] = {}
+        self._sampler_modules: dict[str, Any] = {}
         self.plays_at_random = False
         self.collector: Collector | None = None
         self._steps_before_sample = 0
@@ -98,33 +97,26 @@ class ColumnarRunner(RemoteWorker):
     def make_env(self) -> None:
         if self.env is not None:
             self.env.close()
-        config, factory = self.config, env_factory(self.config)
+        config = self.config
         context = EnvContext(
             config.env_config, self.worker_index or 0, num_workers=self.num_workers
         )
-
-        def make(index: int) -> Any:
-            return factory(copy.deepcopy(context.copy_with_overrides(vector_index=index)))
-
-        first = make(0)
-        if is_multi_agent(first) and not self.serves_many_agents:
+        envs = Environments(config, context)
+        if is_multi_agent(envs.first) and not self.serves_many_agents:
             raise SettingError(
                 "The environment has several agents. Name their policies, and map them, with "
                 "config.multi_agent(policies=..., policy_mapping_fn=...)."
             )
-        self.env = make_group(first, make, config, bool(self.worker_index))
-        self._agent_names = AgentNames(possible_agents(first))
-        self.num_envs = self.env.num_envs
-        spaces = policy_spaces(
-            first, config, lambda agent: config.policy_mapping_fn(agent, MultiAgentEpisode())
-        )
+        self._agent_names = AgentNames(possible_agents(envs.first))
+        self.collector = envs.collector(self.samplers, self._observer(), self._first_seed())
+        self.env, self.num_envs = self.collector.envs, self.collector.envs.num_envs
+        spaces = envs.spaces(lambda agent: config.policy_mapping_fn(agent, MultiAgentEpisode()))
         shared = next(iter(spaces.values()))
         self.spaces = {**spaces, INPUT_ENV_SPACES: shared, INPUT_ENV_SINGLE_SPACES: shared}
         self.env.observation_space, self.env.action_space = shared
         self.env.single_observation_space, self.env.single_action_space = shared
-        self.collector = Collector(self.env, self.lanes, self._observer(), self._first_seed())
         self.env.settings.on_replaced = lambda index, alone: self._announce(
-            alone, context.copy_with_overrides(vector_index=index)
+            alone, envs.context(index)
         )
         self._announce(self.env, context)
 
@@ -176,7 +168,7 @@ class ColumnarRunner(RemoteWorker):
     ) -> list[Any]:
         collector = self.collector
         assert collector
-        self._update_lanes(collector)
+        self._update_samplers(collector)
         self.plays_at_random = random_actions
         for actor in self.actors.values():
             actor.explore = explore
@@ -207,38 +199,46 @@ class ColumnarRunner(RemoteWorker):
             return collector.collect_whole(episodes, "episodes")
         return collector.collect_episodes(episodes)
 
-    def _update_lanes(self, collector: Collector) -> None:
+    def _update_samplers(self, collector: Collector) -> None:
         """Modules can be added and removed between samples."""
         modules = self._modules()
-        for module_id, known in self._lane_modules.items():
+        for module_id, known in self._sampler_modules.items():
             if modules.get(module_id) is not known:
-                del self.lanes[module_id]
+                del self.samplers[module_id]
                 self.actors.pop(module_id, None)
                 collector.needs_reset = True
-        self._lane_modules = modules
+        self._sampler_modules = modules
         for module_id, module in modules.items():
-            if module_id not in self.lanes:
-                self.lanes[module_id] = self._lane(module_id, module)
+            if module_id not in self.samplers:
+                self.samplers[module_id] = self._sampler(module_id, module)
 
-    def _lane(self, module_id: str, module: Any) -> Lane:
+    def _sampler(self, module_id: str, module: Any) -> PolicySampler:
         config, index = self.config, self.worker_index or 0
         seed = actor_seed(config, index, module_id)
         if isinstance(module, ScriptedModule):
             spaces = (module.observation_space, module.action_space)
-            return scripted_lane(module_id, module.model_config["heuristic"], spaces, config, seed)
-        if not isinstance(module, EntityModuleBase):
-            raise SettingError(
-                f"The module {module_id!r} is of a class that the fast sampler cannot feed. Set "
-                "rl_module_spec before calling rllib_ext.configure, or subclass EntityRLModule."
+            return scripted_sampler(
+                module_id, module.model_config["heuristic"], spaces, config, seed
             )
-        network = module.network
-        own = self.actors[module_id] = make_actor(module, seed, acts_on_gpu(config, index))
+        prepare_module(module, config)
+        network = network_in(module)
+        assert network
+        own = self.actors[module_id] = make_actor(module, config, seed, acts_on_gpu(config, index))
         own.timestep = self.timestep
         actor = _RunnersActor(
             own, RandomActor(network.choices, config.normalize_actions, seed), self
         )
-        log = Log(network.layout, max(config.episode_lookback_horizon, int(module.is_stateful())))
-        return ModelLane(network.choices, actor, config.normalize_actions, config.clip_actions, log)
+        buffer = StepBuffer(
+            network.steps, max(config.episode_lookback_horizon, int(module.is_stateful()))
+        )
+        return ModelSampler(
+            network.choices,
+            actor,
+            config.normalize_actions,
+            config.clip_actions,
+            buffer,
+            history_for(network.steps),
+        )
 
     def _observer(self) -> Observer:
         raise NotImplementedError

@@ -12,10 +12,12 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.utils.numpy import convert_to_numpy
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
-from rllib_ext.models.torch_resident import rows_for
+from rllib_ext.models.backends.torch_resident import rows_for
 from rllib_ext.ragged import RaggedBatch
 from rllib_ext.rollout.advantages import generalized_advantages
 
+from ..own_models import network_in
+from ..sequences import Sequences
 from .chunks import OUTPUTS, grouped, joined, joined_observations
 from .minibatches import taken
 
@@ -56,7 +58,10 @@ def on_policy_batch(
         column[lasts - 1] = flags
         return column
 
-    observations, numbers = joined_observations(chunks, module.network.layout)
+    network = network_in(module)
+    assert network
+    layout = network.steps
+    observations, numbers = joined_observations(chunks, layout)
     batch = {
         Columns.OBS: numbers,
         Columns.ACTIONS: by_row("actions"),
@@ -72,7 +77,6 @@ def on_policy_batch(
     )
     flat, batch = batch, sequences.padded(batch, chunks, module) if sequences else batch
     if sequences:  # Padding is a blank observation, which costs nothing to encode.
-        layout = module.network.layout
         batch[Columns.OBS].ravel()[~sequences.filled] = len(observations)
         observations = RaggedBatch.concatenate(
             [observations, layout.from_rows(layout.blank_rows(1))]
@@ -80,7 +84,7 @@ def on_policy_batch(
     batch[Columns.OBS] = rows_for(device, observations, batch[Columns.OBS])
     batch = convert_to_torch_tensor(batch, device)
     if advantages:
-        values = _values(module, batch).ravel()
+        values = _values(module, batch, torch.device(device)).ravel()
         columns = _advantages(flat, values[sequences.filled] if sequences else values, config)
         batch |= convert_to_torch_tensor(
             tree.map_structure(sequences.pad, columns) if sequences else columns, device
@@ -94,13 +98,12 @@ def on_policy_batch(
 
 
 @torch.no_grad()
-def _values(module: Any, batch: Batch) -> np.ndarray:
-    given = {key: batch[key] for key in (Columns.OBS, Columns.STATE_IN) if key in batch}
-    rows = _VALUE_ROWS["cpu" if module.device.type == "cpu" else "gpu"]
+def _values(module: Any, batch: Batch, device: torch.device) -> np.ndarray:
+    rows = _VALUE_ROWS["cpu" if device.type == "cpu" else "gpu"]
     step = max(rows * len(batch[Columns.OBS]) // batch[Columns.REWARDS].numel(), 1)
     parts = [
         module.compute_values(
-            tree.map_structure(lambda values, at=at: values[at : at + step], given)
+            tree.map_structure(lambda values, at=at: values[at : at + step], batch)
         )
         for at in range(0, len(batch[Columns.OBS]), step)
     ]
@@ -120,19 +123,14 @@ def _advantages(batch: Batch, values: np.ndarray, config: Any) -> Batch:
     }
 
 
-class _Sequences:
+class _Sequences(Sequences):
     """Chunks of `lengths` rows, cut into sequences that are padded to `size`."""
 
     def __init__(self, lengths: np.ndarray, size: int) -> None:
-        self.size, self.counts = size, -(-lengths // size)
-        self.lengths = np.full(self.counts.sum(), size, np.int32)
-        self.lengths[self.counts.cumsum() - 1] -= self.counts * size - lengths
-        self.filled = (np.arange(size) < self.lengths[:, None]).ravel()
-
-    def pad(self, values: np.ndarray) -> np.ndarray:
-        padded = np.zeros((len(self.filled), *values.shape[1:]), values.dtype)
-        padded[self.filled] = values
-        return padded.reshape(-1, self.size, *values.shape[1:])
+        self.counts = -(-lengths // size)
+        cut = np.full(self.counts.sum(), size, np.int32)
+        cut[self.counts.cumsum() - 1] -= self.counts * size - lengths
+        super().__init__(cut, size)
 
     def padded(self, batch: Batch, chunks: Sequence[Any], module: Any) -> Batch:
         initial = convert_to_numpy(module.get_initial_state())

@@ -4,18 +4,22 @@ from typing import Any
 
 import numpy as np
 import torch
+import tree
 from ray.rllib.policy.sample_batch import SampleBatch
 from ray.rllib.utils.exploration import StochasticSampling
 from ray.rllib.utils.numpy import convert_to_numpy
+from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
+from rllib_ext.actions import ActionLayout
+from rllib_ext.actions.drawing import draw_actions, require_finite
 from rllib_ext.errors import SettingError
-from rllib_ext.inference.distributions import draw_actions, require_finite
 from rllib_ext.memory import Memory
-from rllib_ext.ragged import ActionLayout, RaggedBatch
+from rllib_ext.ragged import RaggedBatch
 from rllib_ext.rollout.actors import Decision
 from rllib_ext.rollout.records import Waiting
 
-from ..live_graph import LiveGraph
+from ..graph.live import LiveGraph
+from ..own_models import feeder_of
 
 OBS, PREV_ACTIONS, PREV_REWARDS = (
     SampleBatch.OBS,
@@ -23,6 +27,8 @@ OBS, PREV_ACTIONS, PREV_REWARDS = (
     SampleBatch.PREV_REWARDS,
 )
 _SERVED_VIEWS = ("state_in_", "state_out_", OBS, PREV_ACTIONS, PREV_REWARDS)
+#: The logits, the values and the new states.
+Outputs = tuple[np.ndarray, np.ndarray, list[np.ndarray]]
 
 
 class PolicyActor:
@@ -32,11 +38,13 @@ class PolicyActor:
         self.policy, self.actions = policy, actions
         #: None for the policy's own setting.
         self.explore: bool | None = None
+        self.feeder = feeder_of(policy.model)
         views = policy.model.view_requirements
         for name, view in views.items():
             if not name.startswith(_SERVED_VIEWS) or len(view.shift_arr) > 1:
                 raise SettingError(
-                    f"rllib_ext cannot honour the model's view requirement {name!r}."
+                    f"The fast sampler cannot honour the model's view requirement {name!r}. To "
+                    "keep RLlib's sampler, set env_runner_cls=RolloutWorker."
                 )
         self.states = Memory(policy.get_initial_state())
         self.state_names = [f"state_in_{index}" for index in range(len(self.states.initial))]
@@ -84,7 +92,10 @@ class PolicyActor:
     ) -> tuple[Any, Any, dict[str, Any]]:
         given = self._input_dict(batch, inputs)
         actions, states, outputs = self.policy.compute_actions_from_input_dict(given, self.explore)
-        require_finite(outputs.get(SampleBatch.ACTION_DIST_INPUTS, 0.0))
+        if (logits := outputs.get(SampleBatch.ACTION_DIST_INPUTS)) is not None:
+            require_finite(logits)
+            if self.feeder:
+                self.feeder.require_agreement(logits)
         return actions, states, outputs
 
     def _input_dict(self, batch: RaggedBatch, inputs: dict[str, Any]) -> SampleBatch:
@@ -96,43 +107,84 @@ class PolicyActor:
         return batch.to_rows()
 
 
-class GraphPolicyActor(PolicyActor):
-    """For RLlib's own policies with its default exploration: the same steps, in onnxruntime."""
+class DirectPolicyActor(PolicyActor):
+    """For RLlib's own policies with its default exploration: the same steps, drawn in numpy."""
 
-    def __init__(self, policy: Any, actions: ActionLayout, live: LiveGraph) -> None:
+    def __init__(self, policy: Any, actions: ActionLayout, seed: Any) -> None:
         super().__init__(policy, actions)
+        self.rng, self._call = np.random.default_rng(seed), self._forward
+        if policy.framework == "tf2" and policy.config["eager_tracing"]:
+            import tensorflow as tf
+
+            self._call = tf.function(self._forward, autograph=False, reduce_retracing=True)
+
+    def values(self, batch: RaggedBatch, inputs: dict[str, Any]) -> np.ndarray:
+        return self._run(batch, inputs)[1]
+
+    def _compute(
+        self, batch: RaggedBatch, inputs: dict[str, Any]
+    ) -> tuple[Any, Any, dict[str, Any]]:
+        logits, values, states = self._run(batch, inputs)
+        explore = self.policy.config["explore"] if self.explore is None else self.explore
+        actions, logp = draw_actions(self.actions, logits, "plain", self.rng if explore else None)
+        if self.feeder:
+            self.feeder.require_agreement(logits)
+        outputs = {
+            SampleBatch.ACTION_DIST_INPUTS: logits,
+            SampleBatch.ACTION_LOGP: logp,
+            SampleBatch.VF_PREDS: values,
+        }
+        return self.actions.nest(actions), states, outputs
+
+    def _run(self, batch: RaggedBatch, inputs: dict[str, Any]) -> Outputs:
+        if self.state_names:
+            inputs = {**inputs, SampleBatch.SEQ_LENS: np.ones(len(batch), np.int32)}
+        if self.policy.framework == "tf2":
+            import tensorflow as tf
+
+            given = tree.map_structure(tf.constant, {OBS: batch.to_rows(), **inputs})
+            logits, values, states = convert_to_numpy(self._call(given))
+            return logits, values, states
+        # The lock is that of APPO's and IMPALA's learner thread, which may use the same model.
+        with self.policy._lock, torch.no_grad():
+            if self.policy.model.training:
+                self.policy.model.eval()
+            given = convert_to_torch_tensor(inputs, self.policy.device) if inputs else {}
+            logits, values, states = self._forward({OBS: batch, **given})
+            return (
+                logits.numpy(force=True),
+                values.numpy(force=True),
+                [own.numpy(force=True) for own in states],
+            )
+
+    def _forward(self, inputs: dict[str, Any]) -> Any:
+        model, batch = self.policy.model, SampleBatch()
+        dict.update(batch, inputs)
+        states = [inputs[name] for name in self.state_names]
+        logits, states = model(batch, states, inputs.get(SampleBatch.SEQ_LENS))
+        return logits, model.value_function(), states
+
+
+class GraphPolicyActor(DirectPolicyActor):
+    """For the built-in model, which runs in onnxruntime."""
+
+    def __init__(self, policy: Any, actions: ActionLayout, seed: Any, live: LiveGraph) -> None:
+        super().__init__(policy, actions, seed)
         self.live = live
 
     def refresh(self) -> None:
         self.live.refresh()
 
-    def values(self, batch: RaggedBatch, inputs: dict[str, Any]) -> np.ndarray:
-        return self._run(batch, inputs)["value"]
-
-    def _compute(
-        self, batch: RaggedBatch, inputs: dict[str, Any]
-    ) -> tuple[Any, Any, dict[str, Any]]:
-        results = self._run(batch, inputs)
-        explore = self.policy.config["explore"] if self.explore is None else self.explore
-        actions, logp = draw_actions(
-            self.actions, results["logits"], "plain", self.live.rng if explore else None
-        )
-        outputs = {
-            SampleBatch.ACTION_DIST_INPUTS: results["logits"],
-            SampleBatch.ACTION_LOGP: logp,
-            SampleBatch.VF_PREDS: results["value"],
-        }
-        states = [results[name.replace("_in_", "_out_")] for name in self.state_names]
-        return self.actions.nest(actions), states, outputs
-
-    def _run(self, batch: RaggedBatch, inputs: dict[str, Any]) -> dict[str, np.ndarray]:
+    def _run(self, batch: RaggedBatch, inputs: dict[str, Any]) -> Outputs:
         feeds = {name: inputs[name] for name in self.state_names}
         if PREV_REWARDS in inputs:
             feeds["prev_reward"] = inputs[PREV_REWARDS]
         if PREV_ACTIONS in inputs:
             for index, last in enumerate(self.actions.leaves(inputs[PREV_ACTIONS])):
                 feeds[f"prev_action_{index}"] = last.reshape(len(batch), -1).astype(np.float32)
-        return self.live.run(batch, feeds)
+        results = self.live.run(batch, feeds)
+        states = [results[name.replace("_in_", "_out_")] for name in self.state_names]
+        return results["logits"], results["value"], states
 
 
 def make_actor(policy: Any, actions: ActionLayout, seed: Any, in_framework: bool) -> PolicyActor:
@@ -142,5 +194,8 @@ def make_actor(policy: Any, actions: ActionLayout, seed: Any, in_framework: bool
         and not policy.exploration.random_timesteps
         and not policy.config["model"]["custom_action_dist"]
     )
-    live = LiveGraph.of(policy.model, seed) if is_stock and not in_framework else None
-    return GraphPolicyActor(policy, actions, live) if live else PolicyActor(policy, actions)
+    if not is_stock:
+        return PolicyActor(policy, actions)
+    if not in_framework and (live := LiveGraph.of(policy.model)):
+        return GraphPolicyActor(policy, actions, seed, live)
+    return DirectPolicyActor(policy, actions, seed)

@@ -12,8 +12,8 @@ from ray.rllib.utils.exploration import Exploration
 from rllib_ext.ragged import Layout
 from rllib_ext.rollout.advantages import generalized_advantages
 from rllib_ext.rollout.collector import Rollout
-from rllib_ext.rollout.log import Fragment, Trajectories
 from rllib_ext.rollout.records import Episode
+from rllib_ext.rollout.step_buffer import Fragment, Trajectories
 
 from ..hooks import overrides
 from .actor import PREV_ACTIONS, PREV_REWARDS, PolicyActor
@@ -22,17 +22,17 @@ from .episodes import agent_id
 _unroll_ids = count()
 
 
-def make_batches(worker: Any, rollout: Rollout, lanes: Any) -> dict[str, SampleBatch]:
+def make_batches(worker: Any, rollout: Rollout, samplers: Any) -> dict[str, SampleBatch]:
     if postprocesses_one_by_one(worker):
-        return _postprocessed_one_by_one(worker, rollout, lanes)
+        return _postprocessed_one_by_one(worker, rollout, samplers)
     batches = {}
     for policy_id, fragment in rollout.fragments.items():
-        lane = lanes[policy_id]
+        sampler = samplers[policy_id]
         columns = _columns(
-            fragment, fragment.trajectories, lane.actor, _learns_from_next(lane.actor)
+            fragment, fragment.trajectories, sampler.actor, _learns_from_next(sampler.actor)
         )
-        _add_values(columns, fragment, lane.actor, lane.layout)
-        batches[policy_id] = _finished(columns, lane.actor)
+        _add_values(columns, fragment, sampler.actor, sampler.buffer.layout)
+        batches[policy_id] = _finished(columns, sampler.actor)
     return batches
 
 
@@ -144,16 +144,18 @@ def _finished(columns: Any, actor: PolicyActor) -> SampleBatch:
     return batch
 
 
-def _postprocessed_one_by_one(worker: Any, rollout: Rollout, lanes: Any) -> dict[str, SampleBatch]:
+def _postprocessed_one_by_one(
+    worker: Any, rollout: Rollout, samplers: Any
+) -> dict[str, SampleBatch]:
     by_episode: dict[Episode, dict[Any, tuple[str, Any, SampleBatch]]] = defaultdict(dict)
     for policy_id, fragment in rollout.fragments.items():
-        actor = lanes[policy_id].actor
+        actor = samplers[policy_id].actor
         for index, id_ in enumerate(fragment.trajectories.episode_ids.tolist()):
             alone, episode = fragment.trajectories.take([index]), rollout.records[id_]
-            life = rollout.lives[id_][alone.ranks[0]]
-            agents, key = by_episode[episode], agent_id(life.agent_id)
+            agent_episode = rollout.agent_episodes[id_][alone.ranks[0]]
+            agents, key = by_episode[episode], agent_id(agent_episode.agent_id)
             # An agent that came back has a second trajectory.
-            key = (key, life.rank) if key in agents else key
+            key = (key, agent_episode.rank) if key in agents else key
             columns = _columns(fragment, alone, actor, with_next=True)
             agents[key] = (policy_id, actor.policy, SampleBatch(columns))
     parts = defaultdict(list)
@@ -172,5 +174,5 @@ def _postprocessed_one_by_one(worker: Any, rollout: Rollout, lanes: Any) -> dict
                 postprocessed_batch=batch,
                 original_batches=agents,
             )
-            parts[policy_id].append(_finished(batch, lanes[policy_id].actor))
+            parts[policy_id].append(_finished(batch, samplers[policy_id].actor))
     return {policy_id: concat_samples(batches) for policy_id, batches in parts.items()}

@@ -9,8 +9,8 @@ from ray.rllib.evaluation.episode_v2 import EpisodeV2
 from ray.rllib.evaluation.metrics import RolloutMetrics
 
 from rllib_ext.rollout.collector import Rollout
+from rllib_ext.rollout.episode_table import FAILED
 from rllib_ext.rollout.groups import Observer, Step
-from rllib_ext.rollout.ledger import FAILED
 from rllib_ext.rollout.records import AgentID, Episode, PolicyID
 from rllib_ext.rollout.single_agent import POLICY_ID
 
@@ -47,7 +47,7 @@ def rollout_metrics(rollout: Rollout, timings: dict[str, float]) -> list[Rollout
 
 def _agent_rewards(episode: Episode) -> dict[tuple[AgentID, PolicyID], float]:
     agents = episode.agents.items()
-    return {(agent_id(key), own.policy_id): own.reward for key, own in agents if own.lives}
+    return {(agent_id(key), own.policy_id): own.reward for key, own in agents if own.agent_episodes}
 
 
 class EpisodeV2Observer(Observer):
@@ -105,10 +105,10 @@ class EpisodeV2Observer(Observer):
             defaultdict(float, _agent_rewards(episode)),
         )
         view.set_last_info("__common__", step.infos.get("__common__", {}))
-        for life in episode.lives.values():
-            own, known = life.agent_id, agent_id(life.agent_id)
+        for agent_episode in episode.agent_episodes.values():
+            own, known = agent_episode.agent_id, agent_id(agent_episode.agent_id)
             view.agent_index(known)
-            view._agent_to_policy[known], view._has_init_obs[known] = life.policy_id, True
+            view._agent_to_policy[known], view._has_init_obs[known] = agent_episode.policy_id, True
             if own in step.observations:
                 view.set_last_info(known, step.infos.get(own, {}))
                 view._last_terminateds[known] = bool(

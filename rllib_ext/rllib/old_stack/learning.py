@@ -7,8 +7,10 @@ import numpy as np
 import tree
 from ray.rllib.policy.sample_batch import SampleBatch
 
-from rllib_ext.models.torch_resident import keeps_resident, rows_for
+from rllib_ext.models.backends.torch_resident import keeps_resident, rows_for
 from rllib_ext.ragged import Layout
+
+from ..sequences import Sequences
 
 
 def prepare_train_batches(policy: Any, layout: Layout) -> None:
@@ -68,15 +70,12 @@ def _sealed(columns: dict[str, Any], gamma: float) -> dict[str, np.ndarray]:
 
 
 def _padded(columns: dict[str, Any], longest: int, layout: Layout) -> dict[str, Any]:
-    filled = (np.arange(longest) < columns[SampleBatch.SEQ_LENS][:, None]).ravel()
+    sequences = Sequences(columns[SampleBatch.SEQ_LENS], longest)
 
     def pad(values: np.ndarray) -> np.ndarray:
-        if values.dtype == object and values.ndim == 2:
-            padded = layout.blank_rows(len(filled))
-        else:
-            padded = np.zeros((len(filled), *values.shape[1:]), values.dtype)
-        padded[filled] = values
-        return padded
+        are_rows = values.dtype == object and values.ndim == 2
+        padded = sequences.pad(values, layout.blank_rows(1) if are_rows else 0)
+        return padded.reshape(-1, *values.shape[1:])
 
     by_sequence = ("state_in_", SampleBatch.SEQ_LENS, SampleBatch.INFOS)
     return {

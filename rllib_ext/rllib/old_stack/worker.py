@@ -16,23 +16,34 @@ from ray.rllib.utils.exploration import Exploration
 from rllib_ext.errors import SettingError
 from rllib_ext.models.encoder.meaning import require_meaning
 from rllib_ext.models.modelv2 import EntityModelV2, network_of, rows_space
-from rllib_ext.models.options import STORED, stored_layouts, with_spaces
+from rllib_ext.models.options import STORED, read_options, stored_layouts, with_spaces
+from rllib_ext.ragged.steps import StepLayout
 from rllib_ext.rollout.collector import Collector
 from rllib_ext.rollout.groups import EnvGroup
-from rllib_ext.rollout.lanes import Lane, ModelLane
-from rllib_ext.rollout.log import Log
+from rllib_ext.rollout.history import history_for
+from rllib_ext.rollout.samplers import ModelSampler, PolicySampler
+from rllib_ext.rollout.step_buffer import StepBuffer
 
-from ..environments import env_factory, first_seed, make_group, policy_spaces
+from ..collecting import Environments
+from ..environments import first_seed
 from ..failures import RemoteWorker
-from ..heuristics import ScriptedPolicy, scripted_lane
+from ..graph.live import actor_seed, acts_on_gpu
+from ..heuristics import ScriptedPolicy, scripted_sampler
 from ..hooks import EPISODE_HOOKS, overrides
-from ..live_graph import actor_seed, acts_on_gpu
-from ..optimizers import fuse
+from ..own_models import network_in, own_options
 from ..refusals import refuse_unsupported
+from ..registry import entity_class, is_own_model
+from ..speedups import fuse, use_quick_kernels
 from .actor import PolicyActor, make_actor
 from .batches import make_batches, postprocesses_one_by_one
 from .episodes import EpisodeV2Observer, rollout_metrics
 from .learning import prepare_train_batches
+from .own_model import wrap_model_config
+
+
+def _unprocessed(config: Any) -> Any:
+    config._disable_preprocessor_api = config.model["_disable_preprocessor_api"] = True
+    return config
 
 
 class SubEnvironments(BaseEnv):
@@ -55,7 +66,7 @@ class SubEnvironments(BaseEnv):
 class ColumnarRolloutWorker(RemoteWorker, RolloutWorker):
     def __init__(self, *, config: Any, worker_index: int = 0, **kwargs: Any) -> None:
         self.config, self.worker_index = config, worker_index
-        self.lanes: dict[str, Lane] = {}
+        self.samplers: dict[str, PolicySampler] = {}
         self.collector: Collector | None = None
         self._unreported: list[Any] = []
         with self._starting(is_remote=worker_index > 0):
@@ -70,16 +81,13 @@ class ColumnarRolloutWorker(RemoteWorker, RolloutWorker):
     def _start(self, config: Any, worker_index: int, spaces: Any = None, **kwargs: Any) -> None:
         """RLlib builds the policies, for a worker that it is told has no environment."""
         self.raw_spaces = {} if spaces is None else {pid: spaces[pid] for pid in config.policies}
-        make, validate = env_factory(config), kwargs.get("validate_env")
-        made = []
+        validate, made = kwargs.get("validate_env"), list[Environments]()
 
         def note_first_env(context: Any) -> None:
-            made.append(make(context))
+            made.append(Environments(config, context))
             observer = EpisodeV2Observer(self, watches_steps=False)
             self.policy_map, self.callbacks = dict[str, Any](), config.callbacks_class()
-            self.raw_spaces |= policy_spaces(
-                made[0],
-                config,
+            self.raw_spaces |= made[0].spaces(
                 lambda agent: self.policy_mapping_fn(agent, observer.new_view(), worker=self),
             )
 
@@ -88,26 +96,18 @@ class ColumnarRolloutWorker(RemoteWorker, RolloutWorker):
         if not made:
             return
 
-        def finish(env: Any, index: int) -> Any:
-            context = self.env_context.copy_with_overrides(vector_index=index)
+        def finish(env: Any, index: int) -> None:
+            context = made[0].context(index)
             if validate:
                 validate(env, context)
             _update_env_seed_if_necessary(env, first_seed(config, worker_index), 0, index)
             self.callbacks.on_sub_environment_created(
                 worker=self, sub_environment=env, env_context=context
             )
-            return env
 
-        def make_at(index: int) -> Any:
-            return finish(
-                make(copy.deepcopy(self.env_context.copy_with_overrides(vector_index=index))), index
-            )
-
-        self.env = finish(made[0], 0)
-        group = make_group(self.env, make_at, config, worker_index > 0)
-        self.async_env = SubEnvironments(group)
-        observer = EpisodeV2Observer(self, self._watches_steps())
-        self.collector = Collector(group, self.lanes, observer)
+        self.env, observer = made[0].first, EpisodeV2Observer(self, self._watches_steps())
+        self.collector = made[0].collector(self.samplers, observer, None, finish)
+        self.async_env = SubEnvironments(self.collector.envs)
         self.input_reader = self.sampler = self
         if self._evaluates_episodes:  # RLlib counts each sample as one episode.
             self.total_rollout_fragment_length = 1
@@ -131,7 +131,7 @@ class ColumnarRolloutWorker(RemoteWorker, RolloutWorker):
         specs = {pid: self._reading_rows(pid, spec) for pid, spec in policy_dict.items()}
         super()._update_policy_map(policy_dict=specs, **kwargs)
         for policy_id in specs:
-            self.lanes[policy_id] = self._lane(policy_id, self.policy_map[policy_id])
+            self.samplers[policy_id] = self._sampler(policy_id, self.policy_map[policy_id])
 
     def _reading_rows(self, policy_id: str, spec: PolicySpec) -> PolicySpec:
         """The spec of a policy that is told of packed rows, with its real spaces in its config."""
@@ -139,40 +139,52 @@ class ColumnarRolloutWorker(RemoteWorker, RolloutWorker):
         if isinstance(config, dict):
             config = self.config.copy(copy_frozen=False).update_from_dict(config)
         config = config.copy(copy_frozen=False)
-        config._disable_preprocessor_api = config.model["_disable_preprocessor_api"] = True
+        model = config.model
+        model["_disable_preprocessor_api"] |= config._disable_preprocessor_api
         config._is_atari = False  # Or RLlib makes the environment again, to find out.
         if spec.policy_class is ScriptedPolicy:  # RLlib never sees its steps, nor its spaces.
             self.raw_spaces.setdefault(policy_id, (spec.observation_space, spec.action_space))
-            return PolicySpec(ScriptedPolicy, Discrete(1), Discrete(1), config)
-        options = config.model["custom_model_config"]
-        if not options.get(STORED, {}).get("rows"):
+            return PolicySpec(ScriptedPolicy, Discrete(1), Discrete(1), _unprocessed(config))
+        if not model["custom_model_config"].get(STORED, {}).get("rows"):
             spaces = self.raw_spaces.setdefault(
                 policy_id, (spec.observation_space, spec.action_space)
             )
-            options = config.model["custom_model_config"] = with_spaces(options, *spaces)
-            options[STORED]["rows"] = True
-        layout, actions = stored_layouts(options)
-        return PolicySpec(spec.policy_class, rows_space(layout), actions.policy_space(), config)
+            if is_own_model(model["custom_model"]):
+                wrap_model_config(model, own_options(config), spaces)
+            else:
+                model["custom_model"] = entity_class(model["custom_model"], config.framework_str)
+                model["custom_model_config"] = with_spaces(model["custom_model_config"], *spaces)
+            model["custom_model_config"][STORED] |= {
+                "rows": True,
+                "framework": config.framework_str,
+            }
+        stored = model["custom_model_config"][STORED]
+        layout, actions = stored_layouts(model["custom_model_config"])
+        # An action distribution of the user's own was written for the environment's space.
+        is_raw = "own_spaces" in stored and model["custom_action_dist"]
+        action_space = stored["own_spaces"][1] if is_raw else actions.policy_space()
+        steps = StepLayout(layout, read_options(model["custom_model_config"]).history)
+        return PolicySpec(spec.policy_class, rows_space(steps), action_space, _unprocessed(config))
 
-    def _lane(self, policy_id: str, policy: Any) -> Lane:
+    def _sampler(self, policy_id: str, policy: Any) -> PolicySampler:
         seed = actor_seed(self.config, self.worker_index, policy_id)
         if isinstance(policy, ScriptedPolicy):
-            return scripted_lane(
+            return scripted_sampler(
                 policy_id,
                 policy.heuristic,
                 self.raw_spaces[policy_id],
                 self.config,
                 seed,
             )
-        model = getattr(policy, "model", None)
-        if not isinstance(model, EntityModelV2):
+        model, settings = getattr(policy, "model", None), policy.config
+        if model is None or (network := network_in(model)) is None:
             raise SettingError(
-                f"The policy {policy_id!r} has a model of its own, which the fast sampler cannot "
-                "feed. Set custom_model before calling rllib_ext.configure."
+                f"The class of the policy {policy_id!r} makes no model from custom_model, so the "
+                "fast sampler cannot feed it. To keep RLlib's, set env_runner_cls=RolloutWorker."
             )
         model.started = True
-        network, settings = model.network, policy.config
-        prepare_train_batches(policy, network.layout)
+        use_quick_kernels(model)
+        prepare_train_batches(policy, network.steps)
         fuse(policy._optimizers if policy.framework == "torch" else ())
         actor = make_actor(
             policy,
@@ -180,12 +192,13 @@ class ColumnarRolloutWorker(RemoteWorker, RolloutWorker):
             seed,
             acts_on_gpu(self.config, self.worker_index),
         )
-        return ModelLane(
+        return ModelSampler(
             network.choices,
             actor,
             settings["normalize_actions"],
             settings["clip_actions"],
-            Log(network.layout, in_rows=True),
+            StepBuffer(network.steps, in_rows=True),
+            history_for(network.steps),
         )
 
     def add_policy(self, policy_id: str, *args: Any, **kwargs: Any) -> Any:
@@ -201,7 +214,7 @@ class ColumnarRolloutWorker(RemoteWorker, RolloutWorker):
 
     def remove_policy(self, *, policy_id: str = "default_policy", **kwargs: Any) -> None:
         super().remove_policy(policy_id=policy_id, **kwargs)
-        del self.lanes[policy_id]
+        del self.samplers[policy_id]
         if self.collector:
             self.collector.needs_reset = True
 
@@ -212,9 +225,9 @@ class ColumnarRolloutWorker(RemoteWorker, RolloutWorker):
         """A whole sample. `RolloutWorker.sample` reads it from its `input_reader`, this worker."""
         collector, config = self.collector, self.config
         assert collector
-        for lane in self.lanes.values():
-            if isinstance(lane, ModelLane) and isinstance(lane.actor, PolicyActor):
-                lane.actor.refresh()
+        for sampler in self.samplers.values():
+            if isinstance(sampler, ModelSampler) and isinstance(sampler.actor, PolicyActor):
+                sampler.actor.refresh()
         steps, unit = self.total_rollout_fragment_length, config.count_steps_by
         with self._watched():
             if self._evaluates_episodes:
@@ -228,7 +241,7 @@ class ColumnarRolloutWorker(RemoteWorker, RolloutWorker):
             "mean_inference_ms": collector.totals["policies"] * milliseconds,
             "mean_env_wait_ms": collector.totals["environments"] * milliseconds,
         }
-        batches = make_batches(self, rollout, self.lanes)
+        batches = make_batches(self, rollout, self.samplers)
         self._unreported += rollout_metrics(rollout, timings)
         self._unreported += [RolloutMetrics(episode_faulty=True)] * self._new_errors()
         return MultiAgentBatch(batches, rollout.env_steps)

@@ -1,0 +1,1 @@
+"""The encoder's operations in torch, TensorFlow and ONNX. Nothing here needs Ray."""

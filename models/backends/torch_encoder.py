@@ -1,0 +1,74 @@
+"""The entity encoder and the action head as plain torch modules, for models of your own."""
+
+from collections.abc import Mapping
+from typing import Any, Unpack
+
+from gymnasium import Space
+from torch import Tensor, nn
+
+from ..encoder.public import Encoded, EncoderBase, HeadBase
+from ..options import EncoderOptions
+from .torch_ops import TorchOps
+
+
+class EntityEncoder(EncoderBase, nn.Module):
+    """Turns nested observations, with lists of any length, into `width` features each.
+
+    Args:
+        space: The environment's observation space, or the one that RLlib hands a model.
+        **options: Those of `configure` that concern observations, such as `width`.
+
+    Example:
+        >>> from gymnasium.spaces import Box, Sequence
+        >>> encoder = EntityEncoder(Sequence(Box(-1, 1, (2,))), width=8)
+        >>> encoded = encoder([[[0.1, 0.2], [0.3, 0.4]], []])
+        >>> encoded.features.shape == (2, encoder.width)
+        True
+        >>> encoded.rows(padded=True).values.shape
+        torch.Size([2, 2, 8])
+    """
+
+    def __init__(self, space: Space[Any], **options: Unpack[EncoderOptions]) -> None:
+        nn.Module.__init__(self)
+        self.ops = TorchOps(self.describe(space, options))
+
+    def forward(self, inputs: Any) -> Encoded:
+        """Encode a batch.
+
+        Args:
+            inputs: A ModelV2's `input_dict`, an RLModule's batch, the "obs" of either, a
+                `RaggedBatch`, or a list of raw observations.
+
+        Returns:
+            The `features`, shaped (batch, `width`), and each list's encoded `rows(path)`.
+        """
+        return self.encode(inputs)
+
+
+class ActionHead(HeadBase, nn.Module):
+    """Turns `inputs` numbers for each observation into the inputs of the action distribution.
+
+    It scores the entities of each `Select`, and applies masks. It has no weights.
+
+    Args:
+        encoder: The encoder whose results it will be given.
+        action_space: The environment's action space, or the one that RLlib hands a model.
+        select: As the option of `configure`.
+        mask_order: As the option of `configure`.
+    """
+
+    def __init__(
+        self,
+        encoder: EntityEncoder,
+        action_space: Space[Any],
+        *,
+        select: str | Mapping[str, str] | None = None,
+        mask_order: str | None = None,
+    ) -> None:
+        nn.Module.__init__(self)
+        self.ops = TorchOps(self.describe(encoder, action_space, select, mask_order))
+
+    def forward(self, outputs: Tensor, encoded: Encoded) -> Tensor:
+        """From `outputs`, shaped (batch, `inputs`), to what RLlib calls `action_dist_inputs`."""
+        logits: Tensor = self.logits(outputs, encoded)
+        return logits

@@ -1,0 +1,197 @@
+"""The entity network in torch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rllib_ext.ragged import RaggedBatch
+from rllib_ext.ragged.numbered import read_numbered
+
+from ..encoder import ForwardPass, Segments
+from ..encoder.network import Network
+from .torch_attention import attend
+from .torch_resident import Resident
+
+_DTYPES = {"float32": torch.float32, "float64": torch.float64, "int64": torch.int64}
+
+
+class TorchOps(nn.Module):
+    """Holds the network's weights, and binds `Ops`."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network: Any = network
+        for name, initial in network.weights.trainable.items():
+            deviation = torch.as_tensor(initial.deviation, dtype=torch.float32)
+            values = torch.randn(initial.shape) * deviation + initial.mean
+            self.register_parameter(name, nn.Parameter(values))
+        for name, constant in network.weights.constants.items():
+            self.register_buffer(name, torch.from_numpy(constant), persistent=False)
+        self.register_buffer("anchor", torch.zeros(0), persistent=False)
+        self.users_modules = nn.ModuleList(
+            encoder for encoder in network.users_encoders if isinstance(encoder, nn.Module)
+        )
+
+    @property
+    def device(self) -> torch.device:
+        return self.weight("anchor").device
+
+    def read(self, observations: RaggedBatch | np.ndarray) -> ForwardPass:
+        layout = self.network.steps
+        if isinstance(observations, np.ndarray) and isinstance(observations.flat[0], Resident):
+            resident, numbers = read_numbered(observations)
+            tensors = resident.cut(numbers)
+        else:
+            batch = observations
+            if not isinstance(batch, RaggedBatch):
+                batch = layout.from_rows(batch)
+            given = batch.arrays if batch.forbidden is None else [*batch.arrays, batch.forbidden]
+            tensors = [torch.from_numpy(array) for array in given]
+            if (device := self.device).type != "cpu":
+                tensors = [tensor.to(device, non_blocking=True) for tensor in tensors]
+        count = len(layout.columns)
+        return ForwardPass.of_steps(self, layout, tensors[:count], *tensors[count:])
+
+    def encode(self, observations: RaggedBatch | np.ndarray) -> tuple[Tensor, ForwardPass]:
+        forward = self.read(observations)
+        return self.network.features(forward), forward
+
+    @staticmethod
+    def are_rows(value: Any) -> bool:
+        if not isinstance(value, np.ndarray) or value.dtype != object or value.ndim < 2:
+            return False
+        return value.size > 0 and isinstance(value.flat[0], bytes | RaggedBatch | Resident)
+
+    def blank_rows(self, like: Tensor) -> Any:
+        """As many blank observations as `like` has rows."""
+        return self.network.steps.blank_rows(len(like))
+
+    def is_tensor(self, value: Any) -> bool:
+        return isinstance(value, Tensor)
+
+    def is_float(self, x: Tensor) -> bool:
+        return x.is_floating_point()
+
+    def tensor(self, value: Any) -> Tensor:
+        return torch.as_tensor(value, device=self.device)
+
+    def nonzero(self, x: Tensor) -> Tensor:
+        return x.nonzero()[:, 0]
+
+    def longest(self, lengths: Tensor) -> Any:
+        return max(int(lengths.max()), 1) if len(lengths) else 1
+
+    def spread(self, x: Tensor, places: Tensor, count: int) -> Tensor:
+        return x.new_zeros(count, *x.shape[1:]).index_put_((places,), x)
+
+    def weight(self, name: str) -> Tensor:
+        # Not getattr, which costs as much as a small operation.
+        found = self._parameters[name] if name in self._parameters else self._buffers[name]
+        assert found is not None
+        return found
+
+    def cast(self, x: Tensor, dtype: str) -> Tensor:
+        return x if x.dtype is _DTYPES[dtype] else x.to(_DTYPES[dtype])
+
+    def count(self, x: Tensor) -> int:
+        return x.shape[0]
+
+    def arange(self, count: int) -> Tensor:
+        return torch.arange(count, device=self.device)
+
+    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        return x.reshape(shape)
+
+    def transpose(self, x: Tensor, axes: Sequence[int]) -> Tensor:
+        return x.permute(*axes)
+
+    def concat(self, parts: Sequence[Tensor], axis: int = 1) -> Tensor:
+        return torch.cat(list(parts), axis)
+
+    def columns(self, x: Tensor, start: int, stop: int) -> Tensor:
+        return x[:, start:stop]
+
+    def gather(self, x: Tensor, index: Tensor) -> Tensor:
+        return x.index_select(0, index)
+
+    def row_sum(self, x: Tensor) -> Tensor:
+        return x.sum(1, keepdim=True)
+
+    def argmax(self, x: Tensor) -> Tensor:
+        return x.argmax(1, keepdim=True)
+
+    def clip(self, x: Tensor, low: float | None, high: float | None) -> Tensor:
+        return x.clamp(low, high)
+
+    def where(self, condition: Tensor, x: Tensor, otherwise: Any) -> Tensor:
+        return torch.where(condition, x, otherwise)
+
+    def relu(self, x: Tensor) -> Tensor:
+        return x.relu()
+
+    def log1p(self, x: Tensor) -> Tensor:
+        return x.log1p()
+
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        return x.mm(weight) if bias is None else bias.addmm(x, weight)
+
+    def layer_norm(self, x: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
+        return functional.layer_norm(x, gain.shape, gain, bias)
+
+    def convolve(self, x: Tensor, kernel: Tensor, bias: Tensor, stride: int) -> Tensor:
+        x = functional.conv2d(x.permute(0, 3, 1, 2), kernel.permute(3, 2, 0, 1), bias, stride, 1)
+        return x.permute(0, 2, 3, 1)
+
+    def segments(self, lengths: Tensor, rows: int | None) -> Segments:
+        if lengths.is_cpu:  # numpy is several times quicker at this integer work.
+            counts: Any = lengths.numpy()
+            starts = counts.cumsum() - counts
+            owner: Any = np.arange(len(counts)).repeat(counts)
+            position = np.arange(len(owner)) - starts[owner]
+            starts, owner, position = map(torch.from_numpy, (starts, owner, position))
+            return Segments(lengths, starts, owner, position)
+        firsts = lengths.cumsum(0) - lengths
+        owners = torch.repeat_interleave(lengths, output_size=rows)
+        return Segments(lengths, firsts, owners, self.arange(len(owners)) - firsts[owners])
+
+    def histogram(self, index: Tensor, size: int, values: Tensor | None = None) -> Tensor:
+        if values is None:
+            values = torch.ones(1, device=index.device).expand(len(index))
+        return values.new_zeros(size).scatter_add_(0, index, values)
+
+    def segment_sum(self, x: Tensor, owner: Tensor, count: int) -> Tensor:
+        return x.new_zeros(count, x.shape[1]).index_add_(0, owner, x)
+
+    def pool(self, x: Tensor, segments: Segments) -> tuple[Tensor, Tensor]:
+        arguments = (x, segments.owner, len(segments.lengths))
+        maximum = _SegmentMax.apply if x.requires_grad else _segment_max
+        return maximum(*arguments), self.segment_sum(*arguments)
+
+    def attend(self, qkv: Tensor, segments: Segments, heads: int, width: int) -> Tensor:
+        return attend(qkv, segments, heads, width)
+
+
+def _segment_max(x: Tensor, owner: Tensor, count: int) -> Tensor:
+    index = owner[:, None].expand_as(x)
+    return x.new_zeros(count, x.shape[1]).scatter_reduce_(0, index, x, "amax")
+
+
+class _SegmentMax(torch.autograd.Function):
+    """The gradient of `scatter_reduce`, in a third of the time."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, owner: Tensor, count: int) -> Tensor:
+        maxima = _segment_max(x, owner, count)
+        ctx.save_for_backward(x, owner, maxima)
+        return maxima
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        x, owner, maxima = ctx.saved_tensors
+        wins = maxima.index_select(0, owner).eq_(x)
+        ties = torch.zeros_like(maxima).index_add_(0, owner, wins).clamp_(min=1)
+        return wins.mul_((gradient / ties).index_select(0, owner)), None, None

@@ -1,0 +1,170 @@
+"""What the torch and TensorFlow forms of the public encoder and head share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rllib_ext.errors import ObservationError, SettingError
+from rllib_ext.ragged import Layout, RaggedBatch
+from rllib_ext.ragged.lists import ListNode
+from rllib_ext.ragged.paths import ROWS, FieldName, Path, column_name
+from rllib_ext.ragged.records import Record
+
+from ..options import Options
+from .forward_pass import ForwardPass
+from .inputs import deferred_in
+from .network import ActingNetwork, EncoderNetwork
+from .ops import Tensor, TensorOps
+from .padding import Places
+from .unpadding import as_layout, unpad
+
+
+class EncodedRows(NamedTuple):
+    """The encoded entities of one list."""
+
+    #: (entities, width), with all lists joined. If padded, (batch, longest, width).
+    values: Tensor
+    #: The number of entities in each list.
+    lengths: Tensor
+    #: (entities,): the number of each one's list. None if padded.
+    owners: Tensor | None
+    #: (batch, longest): true for entities, and false for padding. None unless padded.
+    mask: Tensor | None
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """What an encoder made of a batch of observations."""
+
+    #: (batch, `encoder.width`), or (batch, time, `encoder.width`) in a recurrent RLModule.
+    features: Tensor
+    network: EncoderNetwork
+    forward: ForwardPass
+    leading: tuple[Any, ...]
+
+    def rows(self, path: FieldName = "", padded: bool = False) -> EncodedRows:
+        """Each entity of a list, encoded.
+
+        Args:
+            path: The list, such as "players" or "players.items". "" is the whole observation.
+            padded: Whether to pad each list with zeros to the longest of the batch. A list within
+                another then has an axis for each.
+
+        Returns:
+            Rows as wide as the option `width`. An inner list of up to 16 categories is only
+            counted by the encoder, so its rows are one-hot.
+        """
+        forward = self.forward
+        ops: Any = forward.ops
+        own, _ = forward.layout.find(path, ListNode, "rows")
+        values, segments = self._values(own), forward.segments(own)
+        if not padded:
+            return EncodedRows(values, segments.lengths, segments.owner, None)
+        places = outer = Places(None, forward.count(None), self.leading)
+        for within in [*(own[:depth] for depth, key in enumerate(own) if key == ROWS), own]:
+            longest = ops.longest(forward.segments(within).lengths)
+            outer, places = places, places.of_rows(forward, within, longest)
+        return EncodedRows(
+            places.pad(ops, values, (values.shape[1],)),
+            outer.pad(ops, segments.lengths, ()),
+            None,
+            places.pad(ops, segments.owner * 0 + 1, ()) > 0,
+        )
+
+    def _values(self, path: Path) -> Tensor:
+        forward, ops = self.forward, self.forward.ops
+        if bag := self.network.bags.get(path):
+            kinds = ops.reshape(ops.cast(forward.column((*path, ROWS)), "int64"), (-1, 1))
+            gaps = kinds - ops.arange(bag.kinds)
+            return ops.cast(gaps * gaps < 1, "float32")
+        if path not in forward.rows:
+            raise SettingError(f"The encoder makes no rows of {column_name(path)}.")
+        return forward.rows[path]
+
+
+class EncoderBase:
+    """A framework's class completes it, and sets `ops`."""
+
+    ops: Any
+
+    def describe(self, space: Any, options: Mapping[str, Any]) -> EncoderNetwork:
+        parsed, space = Options.parse(options), getattr(space, "original_space", space)
+        for name in options.keys() & {"select", "mask_order"}:
+            raise SettingError(f"The option {name!r} is for the action head, not the encoder.")
+        self.network = EncoderNetwork(parsed.layout(space), parsed)
+        #: In padded tensors, tables are still arrays.
+        self._arrays = Layout(space, ignore=parsed.ignore) if parsed.tables else self.network.layout
+        #: The number of features for each observation.
+        self.width = self.network.width
+        return self.network
+
+    def encode(self, inputs: Any) -> Encoded:
+        source, leading = self._columns(inputs)
+        forward = as_layout(source, self.network.layout, self.ops)
+        features = self.network.features(forward)
+        if len(leading) == 1:
+            return Encoded(features, self.network, forward, (forward.count(None),))
+        features = self.ops.reshape(features, (*leading, self.width))
+        return Encoded(features, self.network, forward, leading)
+
+    def _columns(self, inputs: Any) -> tuple[ForwardPass, tuple[Any, ...]]:
+        ops: TensorOps = self.ops
+        if (deferred := deferred_in(inputs)) and deferred.is_unchanged:
+            return deferred.read(), deferred.leading
+        root = self._arrays.root
+        fields = set(root.own_keys.values()) if isinstance(root, Record) else None
+        if isinstance(inputs, Mapping) and "obs" in inputs and set(inputs) != fields:
+            inputs = inputs["obs"]
+        if ops.are_rows(inputs):
+            return ops.read(inputs), tuple(inputs.shape[:-1])
+        if not isinstance(inputs, RaggedBatch):
+            if not _is_raw(inputs, ops, isinstance(root, Record) and root.form == "tuple"):
+                return unpad(ops, self._arrays, inputs)
+            inputs = self.network.steps.pack(inputs)
+        if inputs.columns != self.network.steps.columns:
+            raise ObservationError("The batch was packed for another space, or with other options.")
+        return ops.read(inputs), (len(inputs),)
+
+
+def _is_raw(inputs: Any, ops: TensorOps, is_tuple_space: bool) -> bool:
+    """Whether `inputs` is a list of observations, and not the tensors of a batch."""
+    if not isinstance(inputs, list | tuple | np.ndarray):
+        return False
+    first = inputs[0] if is_tuple_space and len(inputs) else None
+    while isinstance(first, list | tuple | Mapping) and first:
+        first = next(iter(first.values() if isinstance(first, Mapping) else first))
+    return not (ops.is_tensor(first) or hasattr(first, "lengths"))
+
+
+class HeadBase:
+    """A framework's class completes it, and sets `ops`."""
+
+    ops: Any
+
+    def describe(
+        self,
+        encoder: EncoderBase,
+        action_space: Any,
+        select: str | Mapping[str, str] | None,
+        mask_order: str | None,
+    ) -> ActingNetwork:
+        given = {"select": {} if select is None else select, "mask_order": mask_order}
+        options = Options.parse(vars(encoder.network.options) | given)
+        self.network = ActingNetwork(encoder.network.layout, options)
+        self.network.add_head(options.choices(self.network.layout, options.actions(action_space)))
+        #: How many numbers the head takes for each observation.
+        self.inputs = sum(self.network.head.inputs)
+        return self.network
+
+    def logits(self, outputs: Tensor, encoded: Encoded) -> Tensor:
+        if outputs.shape[-1] != self.inputs:
+            raise SettingError(
+                f"The head takes head.inputs={self.inputs} numbers for each observation, not "
+                f"{outputs.shape[-1]}."
+            )
+        ops, network = self.ops, self.network
+        flat = ops.reshape(outputs, (-1, self.inputs))
+        logits = network.head.logits(encoded.forward.with_ops(ops), flat)
+        return ops.reshape(logits, (*encoded.leading, network.actions.width))

@@ -1,0 +1,1 @@
+"""Experiment files, their runs, and the reports of those."""

@@ -1,0 +1,106 @@
+"""From an experiment to an AlgorithmConfig."""
+
+import copy
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from ray.rllib.env.env_context import EnvContext
+
+from rllib_ext.errors import InputError, SettingError
+from rllib_ext.models.options import FORMAT_VERSION, STORED
+from rllib_ext.rllib.configure import configure
+from rllib_ext.rllib.environments import env_factory, is_multi_agent, possible_agents
+from rllib_ext.rllib.heuristics import RANDOM
+from rllib_ext.rllib.self_play import League
+
+from .experiment import Experiment, put
+from .search import probes, search_space
+from .settings import PatternMapping, algorithm_config, imported
+
+
+def with_values(experiment: Experiment, values: Mapping[str, Any]) -> Experiment:
+    """One trial of a search: `values` by dotted key."""
+    data = copy.deepcopy(dataclasses.asdict(experiment))
+    for key, value in values.items():
+        put(data, key, value)
+    return Experiment(**data)
+
+
+def script(name: Any, setting: str) -> Any:
+    """A heuristic as a file names it."""
+    return name if name == RANDOM or str(name).endswith(".onnx") else imported(name, setting)
+
+
+def league_of(experiment: Experiment) -> League | None:
+    return (
+        League.parse(experiment.self_play, list(experiment.heuristics))
+        if experiment.self_play
+        else None
+    )
+
+
+def make_config(
+    experiment: Experiment, has_many_agents: bool, version: int = FORMAT_VERSION
+) -> Any:
+    """`version` is the format under which a run that is resumed began."""
+    config = algorithm_config(experiment.run, experiment.config, version == 1).environment(
+        experiment.env
+    )
+    settings = {**experiment.config, **experiment.config.get("multiagent", {})}
+    if "delay_between_env_runner_restarts_s" not in settings:
+        config.fault_tolerance(delay_between_env_runner_restarts_s=1)
+    if league := league_of(experiment):
+        for key in settings.keys() & {"policies", "policy_mapping_fn", "policies_to_train"}:
+            raise SettingError(f"self_play sets {key!r} itself.")
+        league.set_policies(config)
+    elif has_many_agents and "policies" not in settings:
+        mapping = (
+            config.policy_mapping_fn
+            if "policy_mapping_fn" in settings
+            else PatternMapping({"*": "shared"})
+        )
+        if not isinstance(mapping, PatternMapping):
+            raise SettingError("With a function as policy_mapping_fn, list the policies too.")
+        config.multi_agent(policies=set(mapping.patterns.values()), policy_mapping_fn=mapping)
+    heuristics = {
+        key: script(name, f"heuristics.{key}") for key, name in experiment.heuristics.items()
+    }
+    options = dict(experiment.options)
+    if isinstance(options.get("encoders"), dict):
+        options["encoders"] = {
+            key: imported(name, "options.encoders") for key, name in options["encoders"].items()
+        }
+    if version != FORMAT_VERSION:
+        options[STORED] = {"format_version": version}
+    config = configure(config, heuristics=heuristics, **options)
+    try:
+        config.copy().validate()
+    except InputError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise SettingError(str(error).partition("\nTo suppress")[0]) from error
+    return config
+
+
+def agents_of(experiment: Experiment, version: int = FORMAT_VERSION) -> list[Any] | None:
+    """Those that the environment tells of, or None if it is for one agent.
+
+    It makes the environment once, so that a mistake in it shows before Ray starts.
+    """
+    config = algorithm_config(experiment.run, experiment.config, version == 1).environment(
+        experiment.env
+    )
+    env = env_factory(config)(EnvContext(config.env_config, 0, num_workers=config.num_env_runners))
+    env.close()
+    return possible_agents(env) if is_multi_agent(env) else None
+
+
+def first_values(experiment: Experiment) -> Experiment:
+    """With the first value of each search."""
+    return with_values(experiment, probes(search_space(experiment))[0])
+
+
+def first_config(experiment: Experiment) -> Any:
+    experiment = first_values(experiment)
+    return make_config(experiment, agents_of(experiment) is not None)

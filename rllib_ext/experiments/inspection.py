@@ -1,0 +1,144 @@
+"""What `rllib-ext check` finds out in random play."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from rllib_ext.errors import InputError
+from rllib_ext.models.encoder import EntityNetwork
+from rllib_ext.ragged.layout import walk
+from rllib_ext.ragged.leaves import Categories, Leaf, Numbers
+from rllib_ext.ragged.lists import ListNode
+from rllib_ext.ragged.node import Node
+from rllib_ext.ragged.paths import ROWS, Path, column_name
+from rllib_ext.rllib.heuristics import RANDOM, shared_options
+from rllib_ext.rllib.playing import Lineup
+from rllib_ext.rollout.actors import Actor, Decision
+from rllib_ext.rollout.records import Waiting
+from rllib_ext.rollout.samplers import ModelSampler
+
+
+class _Tally:
+    """An actor that counts what it is shown."""
+
+    def __init__(self, actor: Actor, nodes: dict[Path, Node]) -> None:
+        self.actor, self.nodes = actor, nodes
+        self.count = self.bytes = 0
+        self.lengths: dict[Path, list[np.ndarray]] = defaultdict(list)
+        self.strays: dict[Path, int] = defaultdict(int)
+
+    def decide(self, waiting: Waiting) -> Decision:
+        batch = waiting.observations
+        self.count += len(batch)
+        self.bytes += batch.nbytes
+        for column, array in zip(batch.columns, batch.arrays, strict=True):
+            if column.holds_lengths:
+                self.lengths[column.path].append(array)
+            elif isinstance(leaf := self.nodes.get(column.path), Numbers):
+                self.strays[column.path] += int(((array < leaf.low) | (array > leaf.high)).sum())
+        return self.actor.decide(waiting)
+
+    def longest(self, path: Path) -> int:
+        return max((int(lengths.max(initial=0)) for lengths in self.lengths[path]), default=0)
+
+
+def inspect(config: Any, steps: int) -> tuple[list[str], InputError | None]:
+    """The lines to print, and the first fault of the environment."""
+    collector = Lineup(config, stand_in=RANDOM).collector(1, seed=0)
+    tallies, fault = {}, None
+    for name, sampler in collector.samplers.items():
+        if isinstance(sampler, ModelSampler):
+            sampler.actor = tallies[name] = _Tally(sampler.actor, dict(walk(sampler.layout.root)))
+    env, spent = collector.envs.envs[0], [0.0]
+    for method in ("reset", "step"):
+        setattr(env, method, _timed(getattr(env, method), spent))
+    try:
+        collector.collect_steps(steps)
+    except InputError as error:
+        fault = error
+    finally:
+        collector.envs.close()
+    lines = []
+    for name, tally in tallies.items():
+        if tally.count or len(tallies) == 1 or fault:
+            sampler = collector.samplers[name]
+            network = EntityNetwork(sampler.layout, sampler.actions, shared_options(config))
+            lines += [
+                *([f"Policy {name}"] if len(tallies) > 1 else []),
+                *_describe(network, tally),
+                "",
+            ]
+    lines.append(
+        f"The environment alone makes {collector.env_steps / spent[0]:,.0f} steps a second."
+    )
+    verdict = "a fault" if fault else "every observation fit its space"
+    return [*lines, f"In {collector.env_steps:,} steps of random play: {verdict}."], fault
+
+
+def _timed(method: Any, spent: list[float]) -> Any:
+    def timed(*args: Any, **kwargs: Any) -> Any:
+        started = time.perf_counter()
+        try:
+            return method(*args, **kwargs)
+        finally:
+            spent[0] += time.perf_counter() - started
+
+    return timed
+
+
+def _describe(network: EntityNetwork, tally: _Tally) -> Iterator[str]:
+    rows = [("Field", "Space", "Encoder", "Seen")]
+    for path, node in tally.nodes.items():
+        if isinstance(node, Leaf | ListNode):
+            name = "  " * path.count(ROWS) + column_name(path)
+            encoder = (
+                "action mask"
+                if path[:1] == network.choices.mask_path
+                else network.described.get(path, "")
+            )
+            rows.append((name, _space(node), encoder, _seen(path, tally)))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    yield ""
+    yield "Actions: " + ", ".join(f"{part.name} {part.leaf}" for part in network.actions.parts)
+    weights = sum(prod(initial.shape) for initial in network.weights.trainable.values())
+    yield f"The encoder has {weights:,} weights, and gives the backbone {network.width} features."
+    if tally.count:
+        packed, padded = tally.bytes / tally.count, 4 * _padded_size(network.layout.root, (), tally)
+        yield (
+            f"An observation takes {packed:,.0f} bytes. "
+            f"Padded as RLlib does it, it would take {padded:,}."
+        )
+
+
+def _space(node: Node) -> str:
+    if isinstance(node, Leaf):
+        return str(node)
+    return "list of any length" if _limit(node) is None else f"list of up to {_limit(node)}"
+
+
+def _limit(node: Node) -> int | None:
+    return getattr(node, "limit", getattr(node, "capacity", None))
+
+
+def _seen(path: Path, tally: _Tally) -> str:
+    if tally.strays.get(path):
+        return f"{tally.strays[path]:,} values out of bounds, which are used as they are"
+    lengths = np.concatenate(tally.lengths.get(path) or [np.zeros(0)])
+    return (
+        f"{lengths.min():.0f} to {lengths.max():.0f} rows, mean {lengths.mean():.1f}"
+        if len(lengths)
+        else ""
+    )
+
+
+def _padded_size(node: Node, path: Path, tally: _Tally) -> int:
+    """In floats. A list with no limit is padded to the longest seen."""
+    if isinstance(node, Leaf):
+        return int(node.counts.sum()) if isinstance(node, Categories) else node.size
+    size = sum(_padded_size(child, (*path, key), tally) for key, child in node.children().items())
+    return 1 + size * (_limit(node) or tally.longest(path)) if isinstance(node, ListNode) else size

@@ -1,0 +1,71 @@
+"""All that can be known of an experiment before a cluster starts. `check` and `train` share it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ray.rllib.env.env_runner_group import EnvRunnerGroup
+
+from rllib_ext.errors import SettingError
+from rllib_ext.models.options import FORMAT_VERSION
+from rllib_ext.rllib.api_stack import has_fast_sampler
+from rllib_ext.rllib.refusals import refuse_unsupported
+from rllib_ext.rllib.self_play import Matchmaker
+
+from . import search
+from .building import agents_of, make_config, script, with_values
+from .experiment import Experiment
+from .settings import PatternMapping
+from .trial import checkpoint_settings
+
+
+@dataclass
+class Checked:
+    space: dict[str, Any]
+    has_many_agents: bool
+    #: Of trials that between them hold every listed value of the searches.
+    configs: list[Any]
+
+
+def preflight(experiment: Experiment, version: int = FORMAT_VERSION) -> Checked:
+    goals, space = search.Goals(experiment.stop), search.search_space(experiment)
+    checkpoint_settings(experiment)
+    search.tune_config(experiment, space, seed=0)
+    if experiment.baseline:
+        script(experiment.baseline, "baseline")
+    agents_by_env, configs = dict[str, Any](), []
+    for values in search.probes(space):
+        trial = with_values(experiment, values)
+        if (key := repr((trial.env, trial.config.get("env_config")))) not in agents_by_env:
+            agents_by_env[key] = agents_of(trial, version)
+        configs.append(config := make_config(trial, agents_by_env[key] is not None, version))
+        if has_fast_sampler(config):
+            refuse_unsupported(config.get_evaluation_config_object())
+        if isinstance(config.policy_mapping_fn, PatternMapping | Matchmaker):
+            _require_mapped(agents_by_env[key] or (), config)
+        for name in (*goals.goals, search.objective(experiment)[0]):
+            search.require_reportable(name, config)
+    kinds = {agents is not None for agents in agents_by_env.values()}
+    if len(kinds) > 1:
+        raise SettingError("env: one search cannot mix environments of one agent and of many.")
+    return Checked(space, kinds.pop(), configs)
+
+
+def _require_mapped(agents: Any, config: Any) -> None:
+    for agent_id in agents:
+        if (policy_id := config.policy_mapping_fn(agent_id)) not in config.policies:
+            raise SettingError(f"The agent {agent_id!r} maps to {policy_id!r}, which is no policy.")
+
+
+def build_models(config: Any) -> None:
+    """As a trial would at its start, but in this process."""
+    config = config.copy(copy_frozen=False).env_runners(
+        num_env_runners=0, num_gpus_per_env_runner=0
+    )
+    config.num_gpus = config.num_gpus_per_learner = 0
+    config.validate()
+    algorithm = config.algo_class
+    EnvRunnerGroup(
+        env_creator=algorithm._get_env_id_and_creator(config.env, config)[1],
+        default_policy_class=algorithm.get_default_policy_class(config),
+        config=config,
+    ).stop()

@@ -1,0 +1,77 @@
+"""The lines that `rllib-ext train` prints while it runs."""
+
+import time
+from typing import Any
+
+from ray import tune
+
+from rllib_ext.console import say
+
+from .history import record_of
+from .run_folder import trial_number
+
+_SECONDS_BETWEEN = 2
+
+
+class Progress(tune.Callback):
+    """A line for each trial, at most every other second."""
+
+    def __init__(self, name_trials: bool) -> None:
+        self.name_trials = name_trials
+        self.shown: dict[str, tuple[float, dict[str, Any]]] = {}
+        #: By trial, the last that were known. An iteration in which no episode ends has none.
+        self.returns: dict[str, dict[str, float]] = {}
+        self.has_shown_traceback = False
+
+    def on_trial_result(
+        self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any
+    ) -> None:
+        record = record_of(result)
+        returns = self.returns[trial.trial_id] = record["returns"] or self.returns.get(
+            trial.trial_id, {}
+        )
+        if not self.has_shown_traceback and (
+            trace := result.get("errors", {}).get("first_traceback")
+        ):
+            self.has_shown_traceback = True
+            say(
+                f"An environment failed, and its episode was dropped:\n{trace.rstrip()}",
+                to_stderr=True,
+            )
+        shown_at, before = self.shown.get(trial.trial_id, (0.0, {}))
+        if time.monotonic() - shown_at < _SECONDS_BETWEEN and not result.get("done"):
+            return
+        if (
+            not before
+            or before["seconds"] >= record["seconds"]
+            or before["steps"] > record["steps"]
+        ):
+            before = {"steps": 0, "seconds": 0.0}
+        self.shown[trial.trial_id] = time.monotonic(), record
+        rate = (record["steps"] - before["steps"]) / (record["seconds"] - before["seconds"])
+        notes = _standings(result["league"]) if result.get("league") else _returns(returns)
+        for key, words in (
+            ("errors", "failures of environments"),
+            ("restarts", "workers restarted"),
+        ):
+            notes += [f"{words} {record[key]:,}"] if record[key] else []
+        name = f"trial {trial_number(trial.trial_id)}  " if self.name_trials else ""
+        say(
+            f"{name}iteration {record['iteration']:<5d}{record['seconds']:6.0f} "
+            f"s{record['steps']:>12,} steps{rate:>9,.0f} steps/s   {'  '.join(notes)}"
+        )
+
+
+def _standings(league: dict[str, Any]) -> list[str]:
+    return ([f"elo {league['main']['elo']:.0f}"] if "main" in league else []) + [
+        f"beats {name} {own['main_win_rate']:.0%}"
+        for name, own in league.items()
+        if name != "main" and not name.startswith("snapshot_")
+    ]
+
+
+def _returns(returns: dict[str, float]) -> list[str]:
+    shown = {name: value for name, value in returns.items() if name or len(returns) == 1}
+    return [f"{name or 'return'} {value:.2f}" for name, value in shown.items()] or [
+        "no episode has ended yet"
+    ]

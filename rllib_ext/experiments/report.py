@@ -1,0 +1,185 @@
+"""A run's `report.html`: one file, with no scripts and nothing to fetch."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from rllib_ext.console import say
+from rllib_ext.rllib.heuristics import RANDOM, as_script
+from rllib_ext.rllib.playing import Lineup
+from rllib_ext.rllib.trained import Trained
+
+from .building import script
+from .charts import line_chart
+from .run_folder import write_whole
+
+Trials = Mapping[int, tuple[Path, dict[str, Any]]]
+
+#: A baseline makes do with the episodes that end within these seconds.
+_BASELINE_EPISODES, _BASELINE_SECONDS = 300, 3
+_STYLE = """
+:root { color-scheme: light dark; }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 820px; margin: 2em auto; padding: 0 1em; }
+h2 { margin-top: 1.8em; font-size: 1.15em; }
+table { border-collapse: collapse; width: 100%; }
+td, th { text-align: left; padding: 4px 10px 4px 0; border-bottom: 1px solid #8884; }
+svg { width: 100%; } svg text { font-size: 12px; fill: currentColor; }
+pre { background: #8882; padding: 1em; overflow-x: auto; }
+.bar { background: #3b7dd8; height: 12px; border-radius: 2px; }
+.legend span { margin-right: 1.4em; display: inline-block; }
+"""
+
+
+def write(run: Path, trials: Trials, with_baselines: bool) -> None:
+    best, manifest = max(trials.values(), key=lambda pair: pair[1]["score"])
+    experiment = manifest["experiment"]
+    with_baselines &= "env" not in manifest["values"]  # Each environment would need its own.
+    try:
+        baselines = _baselines(best, experiment["baseline"]) if with_baselines else {}
+    except Exception as error:  # The environment may run only on the cluster's nodes.
+        say(f"The report has no baselines, since playing them here raised {error!r}")
+        baselines = {}
+    title = f"{experiment['run']} on {experiment['env']}"
+    parts = [f"<h1>{escape(title)}</h1>", f"<p>{escape(run.name)}</p>", _trial_table(trials)]
+    curves: dict[str, dict[str, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
+    for number, (_, own) in trials.items():
+        for record in own["history"]:
+            for policy, value in record["returns"].items():
+                curves[policy][f"trial {number}"].append((record["steps"], value))
+    for policy, lines in sorted(curves.items()):
+        heading = (
+            f"Return of {policy}"
+            if policy
+            else "Return of the trained policies"
+            if len(curves) > 1
+            else "Episode return"
+        )
+        levels = {name: returns[policy] for name, returns in baselines.items() if policy in returns}
+        parts += [f"<h2>{escape(heading)}</h2>", line_chart(lines, levels)]
+    if not curves:
+        parts.append("<p>No episode has ended.</p>")
+    parts += _failures(trials)
+    if manifest["league"]:
+        parts += ["<h2>Self-play</h2>", _league_table(manifest["league"])]
+    parts += ["<h2>Where the time went</h2>", _time_table(manifest["history"])]
+    settings = yaml.safe_dump(
+        {key: value for key, value in experiment.items() if value},
+        sort_keys=False,
+        allow_unicode=True,
+    )
+    parts += ["<h2>The best trial's experiment</h2>", f"<pre>{escape(settings)}</pre>"]
+    head = (
+        '<meta charset="utf-8"><meta name="viewport" '
+        f'content="width=device-width"><title>{escape(title)}</title><style>{_STYLE}</style>'
+    )
+    page = f'<!doctype html>\n<html lang="en">{head}\n' + "\n".join(parts) + "</html>\n"
+    write_whole(run / "report.html", page)
+
+
+def _failures(trials: Trials) -> list[str]:
+    parts = []
+    for number, (_, own) in trials.items():
+        errors, restarts = (own["history"][-1].get(key, 0) for key in ("errors", "restarts"))
+        trace = own.get("first_traceback")
+        if errors or restarts or trace:
+            parts.append(
+                f"<p>In trial {number}, environments failed {errors:,} times, and workers were "
+                f"restarted {restarts:,} times. The episodes under way were dropped.</p>"
+            )
+            parts += [f"<pre>{escape(trace)}</pre>"] if trace else []
+    return ["<h2>Failures</h2>", *parts] if parts else []
+
+
+def _baselines(checkpoint: Path, heuristic: str) -> dict[str, dict[str, float]]:
+    """By stand-in for the learners, the return of all learners, under "", and of each."""
+    trained = Trained(checkpoint)
+    stand_ins = {"random play": RANDOM} | (
+        {"heuristic": as_script(script(heuristic, "baseline"))} if heuristic else {}
+    )
+    found = {}
+    for name, stand_in in stand_ins.items():
+        lineup = Lineup(trained.config, trained, stand_in)
+        if figures := lineup.play_briefly(_BASELINE_EPISODES, _BASELINE_SECONDS):
+            policies = figures.get("policies", {})
+            own = {
+                key: policies[key]["return_mean"] for key in lineup.learners() if key in policies
+            }
+            found[name] = {"": sum(own.values()) if own else figures["episode_return_mean"]} | own
+    return found
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    def line(cells: Sequence[Any], tag: str) -> str:
+        return "<tr>" + "".join(f"<{tag}>{escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"
+
+    return "<table>" + line(header, "th") + "".join(line(row, "td") for row in rows) + "</table>"
+
+
+def _trial_table(trials: Trials) -> str:
+    searched = list(next(iter(trials.values()))[1]["values"])
+    rows = []
+    for number, (_, own) in trials.items():
+        last = own["history"][-1]
+        values = [
+            f"{value:.3g}" if isinstance(value, float) else value
+            for value in map(own["values"].get, searched)
+        ]
+        known = [record["returns"][""] for record in own["history"] if "" in record["returns"]]
+        mean_return = f"{known[-1]:.2f}" if known else ""
+        rows.append(
+            [
+                number,
+                *values,
+                mean_return,
+                f"{last['steps']:,}",
+                f"{last['seconds']:.0f}",
+                f"{last['steps'] / last['seconds']:,.0f}",
+            ]
+        )
+    return _table(
+        [
+            "Trial",
+            *(key.partition(".")[2] or key for key in searched),
+            "Return",
+            "Steps",
+            "Seconds",
+            "Steps a second",
+        ],
+        rows,
+    )
+
+
+def _league_table(standings: Mapping[str, Mapping[str, float]]) -> str:
+    rows = [
+        [
+            name,
+            f"{own['elo']:.0f}",
+            *(
+                [own["games"], f"{own['main_win_rate']:.0%}", f"{own['main_loss_rate']:.0%}"]
+                if "games" in own
+                else [""] * 3
+            ),
+        ]
+        for name, own in sorted(standings.items(), key=lambda item: -item[1]["elo"])
+    ]
+    return _table(["Policy", "Elo", "Games against main", "main won", "main lost"], rows)
+
+
+def _time_table(history: Sequence[Mapping[str, Any]]) -> str:
+    stages = {
+        stage: np.median([record["stages"].get(stage, 0) for record in history])
+        for stage in history[-1]["stages"]
+    }
+    total = sum(stages.values()) or 1
+    rows = (
+        f"<tr><td>{stage}</td><td>{seconds * 1000:,.1f} ms</td><td>{seconds / total:.0%}</td>"
+        '<td style="width:45%"><div class="bar" '
+        f'style="width:{seconds / total:.1%}"></div></td></tr>'
+        for stage, seconds in stages.items()
+    )
+    return f"<p>In the best trial's median training step.</p><table>{''.join(rows)}</table>"

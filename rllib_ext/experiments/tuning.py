@@ -1,0 +1,146 @@
+"""Runs an experiment's trials through Ray Tune."""
+
+import json
+import os
+import sys
+import tempfile
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import ray
+from filelock import FileLock, Timeout
+from ray import tune
+
+from rllib_ext.console import say
+from rllib_ext.errors import DamagedError, DivergenceError, InputError, SettingError
+from rllib_ext.models.options import FORMAT_VERSION
+from rllib_ext.rllib.checkpoints import checkpoints_by_trial, newest_by_trial
+
+from . import cluster, report, search
+from .experiment import Experiment
+from .interrupts import Interrupt, children_outlast_hangups
+from .preflight import preflight
+from .progress import Progress
+from .run_folder import RUN_FILE, prune, require_free_space, trial_number, write_whole
+from .trial import Plan, Trial, checkpoint_settings, stored_values
+
+
+class Pruning(tune.Callback):
+    def __init__(self, run: Path, keep: int) -> None:
+        self.run, self.keep = run, keep
+
+    def on_checkpoint(
+        self, iteration: int, trials: Any, trial: Any, checkpoint: Any, **info: Any
+    ) -> None:
+        prune(self.run, trial_number(trial.trial_id), self.keep)
+
+
+class Session:
+    """One call of `rllib-ext train`. Making it checks all that can be checked without Ray."""
+
+    def __init__(
+        self, experiment: Experiment, folders: list[str], out: Path, facts: dict[str, Any]
+    ) -> None:
+        self.experiment, self.folders, self.out, self.facts = experiment, folders, out, facts
+        version = facts.get("format_version", FORMAT_VERSION)
+        checked = preflight(experiment, version)
+        self.keep, self.space = checkpoint_settings(experiment).keep, checked.space
+        suffix = f"_resumed_{facts['resumes']:04d}" if facts["resumes"] else ""
+        self.tune_config = search.tune_config(
+            experiment,
+            self.space,
+            facts["search_seed"],
+            trial_dirname_creator=lambda trial: f"trial_{trial_number(trial.trial_id)}{suffix}",
+        )
+        resumed = {trial: folder for trial, (folder, _) in newest_by_trial(out).items()}
+        for trial in checkpoints_by_trial(out).keys() - resumed.keys():
+            raise DamagedError(
+                f"Every checkpoint of trial {trial} in {out} is damaged, so it cannot be resumed. "
+                "Restore one, or remove them all to start that trial afresh."
+            )
+        plan = Plan(experiment, checked.has_many_agents, folders, resumed, version=version)
+        if scheduler := self.tune_config.scheduler:
+            scheduler.continue_in(
+                out, {trial: stored_values(path) for trial, path in resumed.items()}
+            )
+            plan.stopped = scheduler.stopped
+        self.trainable = Trial.for_plan(plan)
+        self.needs = [
+            own.algo_class.default_resource_request(own).bundles for own in checked.configs
+        ]
+
+    def run(self, address: str | None, scratch: Path, wait: bool, verbose: bool) -> bool:
+        """Returns whether it was interrupted."""
+        os.environ.update(TUNE_DISABLE_SIGINT_HANDLER="1", TUNE_DISABLE_STRICT_METRIC_CHECKING="1")
+        disks = (self.out, Path(tempfile.gettempdir()))
+        try:
+            with children_outlast_hangups():
+                cluster.connect(address, max(self.needs, key=len), self.folders, scratch, verbose)
+            for needs in [] if wait else self.needs:
+                cluster.require_room(needs)
+            self.out.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.out / ".lock", timeout=0), (interrupt := Interrupt()).listening():
+                write_whole(self.out / RUN_FILE, json.dumps(self.facts, indent=1))
+                results = self._fit(interrupt, verbose)
+                failed = [result for result in results if result.error]
+                if failed:
+                    require_free_space(*disks)
+                # Still connected, since Ray removes a job's files once it is not.
+                if trials := newest_by_trial(self.out):
+                    say(f"Checkpoint: {max(trials.values(), key=lambda pair: pair[1]['score'])[0]}")
+                    report.write(
+                        self.out, trials, with_baselines=not failed and not interrupt.asked
+                    )
+        except Timeout:
+            raise SettingError(f"Another command is training in {self.out}.") from None
+        except Exception:
+            require_free_space(*disks)
+            raise
+        finally:
+            ray.shutdown()
+        if failed:
+            count = f"{len(failed)} of {len(results)} trials failed. " if len(results) > 1 else ""
+            raise InputError(count + _explained(failed[0], trials))
+        return interrupt.asked
+
+    def _fit(self, interrupt: Interrupt, verbose: bool) -> list[Any]:
+        several = bool(self.space) or self.tune_config.num_samples > 1
+        run_config = tune.RunConfig(
+            name=self.out.name,
+            storage_path=str(self.out.parent),
+            stop=interrupt,
+            callbacks=[Progress(several), Pruning(self.out, self.keep), interrupt],
+            verbose=int(verbose),
+            checkpoint_config=tune.CheckpointConfig(num_to_keep=self.keep, checkpoint_at_end=True),
+        )
+        env = "each env" if "env" in self.space else self.experiment.env
+        say(f"Training {self.experiment.run} on {env} in {self.out}")
+        tuner = tune.Tuner(
+            self.trainable,
+            param_space=self.space,
+            tune_config=self.tune_config,
+            run_config=run_config,
+        )
+        with open(os.devnull, "w") as nowhere, redirect_stdout(sys.stdout if verbose else nowhere):
+            return list(tuner.fit())
+
+
+def _explained(result: Any, trials: report.Trials) -> str:
+    error = getattr(result.error, "cause", None) or result.error
+    if isinstance(error, DivergenceError):
+        number = int(Path(result.path).name.split("_")[1])
+        last = (
+            f"The last good checkpoint is {trials[number][0]}."
+            if number in trials
+            else "No checkpoint was saved before that."
+        )
+        return f"{str(error).partition(' The last good')[0]} {last}"
+    if isinstance(error, InputError):
+        return str(error)
+    if isinstance(error, OSError) and error.errno:
+        return f"Cannot write a checkpoint or a result: {error}. The earlier checkpoints are kept."
+    summary = (str(error).strip().splitlines() or [""])[-1]
+    return (
+        f"{type(error).__name__}: {summary}\nThe traceback is in {Path(result.path) / 'error.txt'}."
+    )

@@ -1,0 +1,59 @@
+"""A model in training, run by onnxruntime.
+
+For the small batches of sampling, most of a framework's time goes to Python and to dispatch. The
+graph takes its weights as inputs, so it is built once and follows every update.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+
+from rllib_ext.inference.runtime import new_session
+from rllib_ext.ragged import RaggedBatch
+
+from .layers import UnknownLayer
+from .policy import policy_graph
+
+
+class LiveGraph:
+    def __init__(self, model: Any) -> None:
+        self.graph = policy_graph(model, for_sampling=True)
+        self.session = new_session(
+            self.graph.ops.model(frozen=False).SerializeToString(), threads=1
+        )
+        self.outputs = [output.name for output in self.graph.ops.outputs]
+        self.refresh()
+
+    @classmethod
+    def of(cls, model: Any) -> "LiveGraph | None":
+        """None for a model that may do more than its graph would, such as the user's own."""
+        try:
+            return cls(model)
+        except UnknownLayer:
+            return None
+
+    def refresh(self) -> None:
+        """Take the model's current weights."""
+        self._weights = {name: read() for name, read in self.graph.ops.parameters.items()}
+
+    def run(self, batch: RaggedBatch, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        columns = zip(self.graph.network.steps.names, batch.arrays, strict=True)
+        feeds = {**self._weights, **dict(columns), **inputs}
+        results = dict(zip(self.outputs, self.session.run(self.outputs, feeds), strict=True))
+        if batch.forbidden is not None:
+            results["logits"] = self.graph.network.choices.masked(
+                results["logits"], batch.forbidden
+            )
+        return results
+
+
+def actor_seed(config: Any, worker_index: int, policy_id: str) -> list[int] | None:
+    if config.seed is None:
+        return None
+    return [config.seed, worker_index, config.in_evaluation, crc32(policy_id.encode())]
+
+
+def acts_on_gpu(config: Any, worker_index: int) -> bool:
+    return bool(worker_index and config.num_gpus_per_env_runner)

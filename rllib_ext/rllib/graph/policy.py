@@ -1,0 +1,130 @@
+"""A whole policy as a graph: from a layout's columns to `logits`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from rllib_ext.models.backends.onnx_ops import OnnxOps, Value
+from rllib_ext.models.encoder import EntityNetwork, ForwardPass
+from rllib_ext.models.modelv2 import EntityModelV2
+from rllib_ext.models.q_modules import EntityDQNModule, EntitySACModule
+from rllib_ext.models.rl_module import EntityRLModule
+
+from ..own_models import network_in
+from . import backbones
+from .layers import Memory, UnknownLayer, read_tensor
+
+#: A subclass may replace these, and still acts as the graph does.
+_NOT_FOR_ACTING = """
+__init__ setup check_spaces custom_loss metrics get_state set_state get_metadata
+get_non_inference_attributes _forward_train compute_values forward_target
+"""
+
+
+@dataclass
+class PolicyGraph:
+    ops: OnnxOps
+    network: EntityNetwork
+    state_sizes: list[int]
+    #: How `logits` give actions: "plain" distributions, "squashed" Gaussians, or "greedy".
+    distribution: str
+
+
+def policy_graph(model: Any, *, for_sampling: bool, session: Any = None) -> PolicyGraph:
+    """From an entity ModelV2 or RLModule. `session` is that of a TensorFlow 1 policy.
+
+    `for_sampling` adds what a learner wants recorded, and needs a runtime of one thread.
+    """
+    network = network_in(model)
+    if not isinstance(network, EntityNetwork):
+        raise UnknownLayer(f"{type(model).__name__}, a model of your own,")
+    if changed := _overridden(model):
+        raise UnknownLayer(f"{type(model).__name__}.{changed[0]}")
+    for encoder in network.users_encoders:
+        if isinstance(encoder, nn.Module):
+            raise UnknownLayer(f"The torch module {type(encoder).__name__}")
+
+    def read_variable(variable: Any) -> np.ndarray:
+        return np.asarray(session.run(variable) if session else variable.numpy())
+
+    is_tf = isinstance(model, EntityModelV2) and not isinstance(model, nn.Module)
+    if is_tf:
+        weights = {name: partial(read_variable, value) for name, value in model.ops.weights.items()}
+    else:
+        weights = {
+            name: partial(read_tensor, value) for name, value in _entities(model).named_parameters()
+        }
+    ops = OnnxOps(weights, network.weights.constants, one_thread=for_sampling)
+    layout, memory = network.steps, Memory(ops)
+    columns = [
+        ops.input(name, column.dtype, (rows_name(layout, column.within), *column.shape))
+        for name, column in zip(layout.names, layout.columns, strict=True)
+    ]
+    features, forward = network.encode(ops, columns)
+    distribution = "plain"
+    if isinstance(model, EntityModelV2):
+        if is_tf:
+            outputs, value = backbones.tf_modelv2(
+                memory, model, features, lambda v: ops.parameter(partial(read_variable, v))
+            )
+        else:
+            outputs, value = backbones.torch_modelv2(memory, model, features)
+        logits = network.head.logits(forward, outputs)
+        if for_sampling:
+            ops.output("value", ops.reshape(value(), (-1,)), ("batch",))
+    else:
+        logits, distribution = _module_logits(model, memory, features, forward, for_sampling)
+    ops.output("logits", logits, ("batch", network.actions.width))
+    return PolicyGraph(ops, network, memory.sizes, distribution)
+
+
+def _overridden(model: Any) -> list[str]:
+    """The methods of an entity model that a subclass replaces, and that acting may go through."""
+    names, classes = list[str](), list(type(model).__mro__)
+    while not classes[0].__module__.startswith("rllib_ext."):
+        names += vars(classes.pop(0))
+    return [
+        name
+        for name in names
+        if name not in _NOT_FOR_ACTING.split() and callable(getattr(classes[0], name, None))
+    ]
+
+
+def rows_name(layout: Any, within: Any) -> str:
+    return "batch" if within is None else f"rows of {layout.names[layout.index[within]]}"
+
+
+def _entities(model: Any) -> Any:
+    if isinstance(model, EntityModelV2):
+        return model.ops
+    if isinstance(model, EntityRLModule):
+        return model.entities
+    return (model.pi_encoder if isinstance(model, EntitySACModule) else model.encoder).entities
+
+
+def _module_logits(
+    module: Any, memory: Memory, features: Value, forward: ForwardPass, for_sampling: bool
+) -> tuple[Value, str]:
+    ops, network = memory.ops, module.network
+    encode: Callable[[Any], Value] = partial(backbones.module_encoder, memory, features=features)
+    if isinstance(module, EntityDQNModule):
+        values = backbones.q_values(
+            ops, module, encode(module.encoder.inner), partial(network.head.scores, forward)
+        )
+        return network.head.masked(forward, values), "greedy"
+    if isinstance(module, EntitySACModule):
+        hidden, distribution = encode(module.pi_encoder.inner), "squashed"
+    else:
+        towers = module.encoder
+        hidden, distribution = (
+            encode(towers.encoder if towers.config.shared else towers.actor_encoder),
+            "plain",
+        )
+        if for_sampling and memory.sizes and not towers.config.shared:
+            encode(towers.critic_encoder)  # For its state.
+    outputs = backbones.module_head(ops, module.pi, hidden, sum(network.head.inputs))
+    return network.head.logits(forward, outputs), distribution

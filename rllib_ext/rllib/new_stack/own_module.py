@@ -1,0 +1,84 @@
+"""Lets an RLModule of the user's own read packed rows as it would RLlib's tensors."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.apis import TARGET_NETWORK_ACTION_DIST_INPUTS
+from ray.rllib.core.rl_module.rl_module import RLModule
+
+from rllib_ext.models.encoder.inputs import LazyInputs, deferred_in
+from rllib_ext.models.options import read_options
+from rllib_ext.models.rl_module import EntityModuleBase
+from rllib_ext.ragged import RaggedBatch
+
+from ..heuristics import ScriptedModule
+from ..own_models import Feeder, feeder_of, lazy_inputs, own_options
+from ..speedups import use_quick_kernels
+
+_FORWARDS = ("forward_inference", "forward_exploration", "forward_train")
+#: The other methods through which RLlib gives a module observations.
+_READERS = (
+    "compute_values",
+    "forward_target",
+    "compute_q_values",
+    "compute_advantage_distribution",
+)
+
+
+def prepare_module(module: Any, config: Any) -> None:
+    """Its class stays as it is, so its checkpoints are those that stock RLlib would write."""
+    use_quick_kernels(module)
+    if isinstance(module, EntityModuleBase | ScriptedModule) or feeder_of(module):
+        return
+    options = read_options(own_options(config))
+    layout, actions = options.layout(module.observation_space), options.actions(module.action_space)
+    Feeder(layout, actions, options).attach(module, takes_masks=True)
+    names = [
+        name if getattr(type(module), name) is not getattr(RLModule, name) else f"_{name}"
+        for name in _FORWARDS
+    ]
+    for name in [*names, *(name for name in _READERS if hasattr(module, name))]:
+        vars(module)[name] = partial(_fed, module, getattr(module, name))
+
+
+def _fed(module: Any, method: Callable[..., Any], batch: Any, *args: Any, **kwargs: Any) -> Any:
+    batch = lazy_batch(module, batch)
+    outputs = method(batch, *args, **kwargs)
+    feeder, observations = feeder_of(module), deferred_in(batch)
+    if feeder and observations and isinstance(outputs, dict):
+        for key in outputs.keys() & {Columns.ACTION_DIST_INPUTS, TARGET_NETWORK_ACTION_DIST_INPUTS}:
+            outputs[key] = feeder.masked(observations, outputs[key])
+    return outputs
+
+
+def lazy_batch(module: Any, batch: Any) -> Any:
+    """`batch`, with its packed observations turning into tensors where they are read."""
+    feeder, deferred = feeder_of(module), {}
+    if feeder is None or isinstance(batch, LazyInputs) or not isinstance(batch, dict):
+        return batch
+    for key in batch.keys() & {Columns.OBS, Columns.NEXT_OBS}:
+        given = dict.__getitem__(batch, key)
+        leading: tuple[int, ...]
+        if isinstance(given, RaggedBatch):
+            leading = (-1, 1) if Columns.STATE_IN in batch else (-1,)
+        elif feeder.ops.are_rows(given):
+            leading = (-1, *given.shape[1:-1])
+        else:
+            continue
+        deferred[key] = feeder.nested(feeder.columns(given), leading, one_hot=False)
+    return lazy_inputs(batch, deferred) if deferred else batch
+
+
+def prepare_learner(learner: Any) -> None:
+    """For a learner of any class. Its losses see the same observations as its modules."""
+    for module in learner.module.values():
+        prepare_module(module.unwrapped(), learner.config)
+    has_own = any(feeder_of(module.unwrapped()) for module in learner.module.values())
+    if has_own and "_update" not in vars(learner):
+        learner._update = partial(_update, learner, learner._update)
+
+
+def _update(learner: Any, own: Callable[[Any], Any], batch: dict[str, Any]) -> Any:
+    return own({key: lazy_batch(learner.module[key].unwrapped(), batch[key]) for key in batch})

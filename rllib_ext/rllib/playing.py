@@ -1,0 +1,186 @@
+"""Plays episodes outside training, with no Ray started."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from ray.rllib.env.env_context import EnvContext
+from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
+
+from rllib_ext.console import say
+from rllib_ext.errors import SettingError
+from rllib_ext.rollout.collector import MAX_EPISODE_STEPS, Collector, Rollout
+from rllib_ext.rollout.episode_table import completed, joined_tallies
+from rllib_ext.rollout.groups import Observer
+from rllib_ext.rollout.records import AgentID, Episode, PolicyID, Score
+from rllib_ext.rollout.samplers import PolicySampler
+
+from .collecting import Environments
+from .heuristics import RANDOM, Script, scripted_sampler, scripts
+from .self_play import Matchmaker
+from .stacks import stack_of
+from .trained import Trained
+
+_MOST_COPIES = 32
+_SECONDS_TO_NOTICE = 10
+
+
+class _EpisodeView(MultiAgentEpisode):
+    """Has room for the attributes of the old API stack's episodes too."""
+
+
+class Mapper(Observer):
+    """Calls a config's `policy_mapping_fn` as its stack would."""
+
+    def __init__(self, config: Any, seed: int) -> None:
+        self.config, self.rng = config, np.random.default_rng(seed)
+
+    def new_view(self) -> Any:
+        number = int(self.rng.integers(2**60))
+        view = _EpisodeView(f"{number:x}")
+        view.episode_id, view.user_data, view.policies = number, {}, {}
+        return view
+
+    def map(self, agent_id: AgentID, view: Any) -> PolicyID:
+        more = dict.fromkeys(stack_of(self.config).mapping_keywords)
+        if agent_id not in view.policies:
+            view.policies[agent_id] = self.config.policy_mapping_fn(agent_id, view, **more)
+        return str(view.policies[agent_id])
+
+    def policy_for(self, episode: Episode, agent_id: AgentID) -> PolicyID:
+        if episode.view is None:
+            episode.view = self.new_view()
+        return self.map(agent_id, episode.view)
+
+
+class _Notices:
+    """Says what a long wait is for."""
+
+    def __init__(self, collector: Collector) -> None:
+        self.collector, self.due_at = collector, time.monotonic() + _SECONDS_TO_NOTICE
+
+    def __call__(self) -> None:
+        if time.monotonic() > self.due_at:
+            self.due_at, collector = time.monotonic() + _SECONDS_TO_NOTICE, self.collector
+            say(
+                f"Waiting for episodes to end: {sum(map(len, collector.episode_table.ended)):,} "
+                f"have, and the longest under way has {collector.longest_running:,} steps.",
+                to_stderr=True,
+            )
+
+
+@dataclass
+class Lineup:
+    """Who plays. A `stand_in` takes the place of each policy that is trained."""
+
+    config: Any
+    trained: Trained | None = None
+    stand_in: Script | None = None
+    explore: bool = True
+    #: After self-play, the one opponent to meet.
+    opponent: str | None = None
+    max_episode_steps: int = MAX_EPISODE_STEPS
+
+    def learners(self) -> list[str]:
+        trained = self.config.policies_to_train
+        learned = [key for key in self.config.policies if key not in scripts(self.config)]
+        return learned if trained is None or callable(trained) else list(trained)
+
+    def collector(
+        self, copies: int, seed: int, observer: Callable[[Any, int], Mapper] = Mapper
+    ) -> Collector:
+        config = self.config.copy(copy_frozen=False)
+        config.num_envs_per_env_runner, config.clip_rewards = min(copies, _MOST_COPIES), None
+        fixed = scripts(config)
+        if self.opponent:
+            matchmaker = config.policy_mapping_fn
+            if not isinstance(matchmaker, Matchmaker) or self.opponent not in (
+                *matchmaker.opponents,
+                RANDOM,
+            ):
+                known = getattr(matchmaker, "opponents", "none, as the run is not of self-play")
+                raise SettingError(f"The opponent cannot be {self.opponent!r}. The pool: {known}.")
+            config.policies = {*self.learners(), self.opponent}
+            config.policy_mapping_fn = Matchmaker(matchmaker.sides, [self.opponent])
+            fixed.setdefault(RANDOM, RANDOM)
+        envs = Environments(config, EnvContext(config.env_config, 0, num_workers=0))
+        mapper = observer(config, seed)
+        spaces = envs.spaces(lambda agent: mapper.map(agent, mapper.new_view()))
+        samplers: dict[str, PolicySampler] = {}
+        for number, (key, own) in enumerate(sorted(spaces.items())):
+            script = self.stand_in if self.stand_in and key in self.learners() else fixed.get(key)
+            if script is None and self.trained:
+                samplers[key] = self.trained.sampler(
+                    self.trained.policy(key, own), self.explore, [seed, number]
+                )
+            else:
+                samplers[key] = scripted_sampler(key, script or RANDOM, own, config, [seed, number])
+                if isinstance(script, bytes) and key in self.learners():
+                    samplers[key].actor.explore = self.explore  # type: ignore[attr-defined]
+        collector = envs.collector(samplers, mapper, seed)
+        collector.max_episode_steps, collector.heartbeat = (
+            self.max_episode_steps,
+            _Notices(collector),
+        )
+        return collector
+
+    def play(self, episodes: int, seed: int = 0) -> dict[str, Any]:
+        collector = self.collector(episodes, seed)
+        try:
+            return summary(collector.collect_episodes(episodes))
+        finally:
+            collector.envs.close()
+
+    def play_briefly(self, episodes: int, seconds: float) -> dict[str, Any] | None:
+        """As `play`, with fewer episodes where they are long, and None where not one ends."""
+        collector = self.collector(1, seed=0)
+        rollouts, ended, deadline = [], 0, time.monotonic() + seconds
+        try:
+            while ended < episodes and time.monotonic() < deadline:
+                rollouts.append(collector.collect_steps(20))
+                ended += len(rollouts[-1].ended)
+        finally:
+            collector.envs.close()
+        return summary(*rollouts) if ended else None
+
+
+def summary(*rollouts: Rollout) -> dict[str, Any]:
+    tallies = completed(joined_tallies([rollout.episodes for rollout in rollouts]))
+    records = {id_: own for rollout in rollouts for id_, own in rollout.records.items()}
+    episodes = [records[id_] for id_ in tallies["id"].tolist() if records]
+    games = [episode.scores() for episode in episodes if None not in episode.agents]
+    returns = tallies["total_reward"]
+    if games:
+        returns = np.array([sum(score.total for score in game.values()) for game in games])
+    figures: dict[str, Any] = {
+        "episodes": len(tallies),
+        **{
+            f"episode_return_{name}": float(getattr(returns, name)())
+            for name in ("mean", "std", "min", "max")
+        },
+        "episode_return_stderr": float(returns.std() / np.sqrt(max(len(returns) - 1, 1))),
+        "episode_len_mean": float(tallies["length"].mean()),
+    }
+    if games:
+        names = sorted({name for game in games for name in game})
+        figures["policies"] = {name: _standing(name, games) for name in names}
+    return figures
+
+
+def _standing(name: str, games: list[dict[str, Score]]) -> dict[str, float]:
+    """A policy wins where its average agent earns more than that of every other."""
+    totals, leads = [], []
+    for game in filter(lambda game: name in game, games):
+        own = game[name]
+        totals.append(own.total)
+        leads.append(
+            own.mean - max((s.mean for key, s in game.items() if key != name), default=own.mean)
+        )
+    return {
+        "episodes": len(totals),
+        "return_mean": float(np.mean(totals)),
+        "win_rate": float(np.mean(np.greater(leads, 0))),
+        "loss_rate": float(np.mean(np.less(leads, 0))),
+    }

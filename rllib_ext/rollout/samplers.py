@@ -1,0 +1,147 @@
+"""One policy's share of sampling: its waiting agents, its decisions and its steps."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, repeat
+
+import numpy as np
+
+from rllib_ext.actions import ActionLayout, Choices
+from rllib_ext.ragged import Layout, RaggedBatch
+
+from .actors import Actor
+from .history import History
+from .records import AgentEpisode, EnvActions, StepResults, Waiting, objects
+from .step_buffer import StepBuffer
+
+
+@dataclass
+class PolicySampler:
+    """Gathers a policy's waiting agents from all environments, and decides for them at once."""
+
+    choices: Choices
+    _arrived: list[Waiting] = field(default_factory=list, init=False)
+
+    @property
+    def layout(self) -> Layout:
+        return self.choices.layout
+
+    @property
+    def actions(self) -> ActionLayout:
+        return self.choices.actions
+
+    @property
+    def has_idle(self) -> bool:
+        """Whether some waiting agent has nothing to choose."""
+        return any(waiting.idle is not None for waiting in self._arrived)
+
+    def waiting(self) -> Iterator[tuple[AgentEpisode, bool]]:
+        """Each agent that wants a decision, and whether it has nothing to choose."""
+        for own in self._arrived:
+            yield from zip(
+                own.agent_episodes,
+                repeat(False) if own.idle is None else own.idle.tolist(),
+                strict=False,
+            )
+
+    def clear(self) -> None:
+        self._arrived = []
+
+    def receive(self, results: StepResults) -> None:
+        if results.observations is None:
+            return
+        a = results
+        if a.infos is not None:
+            results.observations = self.choices.with_info_masks(
+                results.observations, a.infos.tolist(), lambda index: str(a.agent_episodes[index])
+            )
+        waiting = Waiting(
+            a.agent_episodes, a.slots, results.observations, a.raw, a.steps == 0, a.rewards
+        )
+        done = a.terminated | a.truncated
+        if np.count_nonzero(done):
+            waiting = _take(waiting, (~done).nonzero()[0])
+        if len(waiting.slots):
+            waiting.idle = self.choices.idle(waiting.observations)
+            self._arrived.append(waiting)
+
+    def decide(self, record: bool) -> EnvActions | None:
+        """`record` asks for each agent's decision to be left on its `AgentEpisode`."""
+        if not self._arrived:
+            return None
+        env_actions = self._decide(_merge(self._arrived), record)
+        self._arrived = []
+        return env_actions
+
+    def _decide(self, waiting: Waiting, record: bool) -> EnvActions:
+        raise NotImplementedError
+
+
+@dataclass
+class ModelSampler(PolicySampler):
+    """For a policy that reads packed observations. Without a `buffer`, no steps are kept."""
+
+    actor: Actor
+    normalize_actions: bool
+    clip_actions: bool
+    buffer: StepBuffer | None = None
+    history: History | None = None
+
+    def clear(self) -> None:
+        super().clear()
+        if self.buffer:
+            self.buffer.clear()
+
+    def receive(self, results: StepResults) -> None:
+        results.raw = None  # The buffer must not keep environments' objects alive.
+        if self.history and results.observations is not None and len(results.slots):
+            results.observations = self.history.observe(
+                results.observations, results.slots, results.steps == 0, results.rewards
+            )
+        super().receive(results)
+        if self.buffer:
+            self.buffer.observe(results)
+
+    def _decide(self, waiting: Waiting, record: bool) -> EnvActions:
+        actions, extras = self.actor.decide(waiting)
+        if self.history:
+            self.history.act(waiting.slots, actions)
+        if self.buffer:
+            # An action's parts are kept under their numbers.
+            self.buffer.decide(waiting.slots, {**dict(enumerate(actions)), **extras})
+        if record:
+            for index, agent_episode in enumerate(waiting.agent_episodes):
+                action = self.actions.nest([part[index] for part in actions])
+                agent_episode.decision = (
+                    action,
+                    {key: values[index] for key, values in extras.items()},
+                )
+        return EnvActions(
+            waiting, self.actions.to_env(actions, self.normalize_actions, self.clip_actions)
+        )
+
+
+def _take(waiting: Waiting, chosen: np.ndarray) -> Waiting:
+    return Waiting(
+        waiting.agent_episodes[chosen],
+        waiting.slots[chosen],
+        waiting.observations.take(chosen),
+        None if waiting.raw is None else objects(waiting.raw)[chosen].tolist(),
+        waiting.fresh[chosen],
+        waiting.rewards[chosen],
+    )
+
+
+def _merge(parts: Sequence[Waiting]) -> Waiting:
+    if len(parts) == 1:
+        return parts[0]
+    raws = [part.raw for part in parts if part.raw is not None]
+    merged = Waiting(
+        np.concatenate([part.agent_episodes for part in parts]),
+        np.concatenate([part.slots for part in parts]),
+        RaggedBatch.concatenate([part.observations for part in parts]),
+        list(chain.from_iterable(raws)) if len(raws) == len(parts) else None,
+        np.concatenate([part.fresh for part in parts]),
+        np.concatenate([part.rewards for part in parts]),
+    )
+    return _take(merged, np.argsort(merged.slots))
