@@ -12,9 +12,9 @@ from ray.rllib.utils.spaces.space_utils import get_original_space
 from rllib_ext.errors import ObservationError, SettingError
 from rllib_ext.ragged import Layout, RaggedBatch
 
-from .encoder import EntityNetwork, ForwardPass, Tensor
+from .encoder import EntityNetwork, Tensor
 from .encoder.last_action import coded_action, coded_width
-from .encoder.unpadding import unpad
+from .encoder.observations import read_observations
 from .model_keys import check_modelv2_config
 from .options import STORED, read_options, stored_layouts, with_spaces
 from .stock_sampler import CheckedObservations
@@ -39,7 +39,7 @@ class EntityModelV2(CheckedObservations):
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         # For `use_lstm`, RLlib derives a class that puts the LSTM after the whole model. Ours
         # belongs after the backbone, before masks and `Select`, so build the plain class instead.
-        if "_wrapped_forward" in vars(cls):
+        if cls.__module__ == ModelCatalog.__module__:
             return cls.__bases__[-1](*args, **kwargs)
         return super().__new__(cls)
 
@@ -86,24 +86,17 @@ class EntityModelV2(CheckedObservations):
                 requirement.space = action_space
             self.view_requirements.setdefault(name, requirement)
 
-    def encode_rows(self, rows: Any) -> tuple[Tensor, ForwardPass]:
-        if not isinstance(rows, RaggedBatch) and not self.ops.are_rows(rows):
+    def forward(self, input_dict: Any, state: list[Tensor], seq_lens: Tensor) -> tuple[Tensor, Any]:
+        given = input_dict[SampleBatch.OBS]
+        if self.reads_rows and not isinstance(given, RaggedBatch) and not self.ops.are_rows(given):
             if self.started:
                 raise ObservationError(
-                    f"This policy reads packed observations, not {type(rows).__name__} values. "
+                    f"This policy reads packed observations, not {type(given).__name__} values. "
                     "Pass `layout.pack(observations).to_rows()`, or call rllib_ext.compute_actions."
                 )
-            rows = self.ops.blank_rows(rows)
-        encoded: tuple[Tensor, ForwardPass] = self.ops.encode(rows)
-        return encoded
-
-    def forward(self, input_dict: Any, state: list[Tensor], seq_lens: Tensor) -> tuple[Tensor, Any]:
-        observations = input_dict[SampleBatch.OBS]
-        if self.reads_rows:
-            features, forward = self.encode_rows(observations)
-        else:
-            forward, _ = unpad(self.ops, self.network.layout, observations)
-            features = self.network.features(forward)
+            given = self.ops.blank_rows(given)
+        forward, _ = read_observations(self.ops, self.network, given)
+        features = self.network.features(forward)
         if forward.forbidden is not None and not self.takes_masks:
             raise SettingError("custom_action_dist cannot be combined with a mask in info.")
         inputs = {"obs": features, "obs_flat": features}

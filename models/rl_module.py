@@ -16,11 +16,12 @@ from ray.rllib.core.rl_module.apis import TARGET_NETWORK_ACTION_DIST_INPUTS
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor
 
-from rllib_ext.ragged import RaggedBatch
+from rllib_ext.ragged import Layout
 
 from .backends.torch_ops import TorchOps
 from .encoder import EntityNetwork, ForwardPass
 from .encoder.meaning import require_format_1_checksums, require_meaning
+from .encoder.observations import read_observations
 from .model_keys import MODULE_DEFAULTS, check_model_config
 from .options import (
     FORMAT_VERSION,
@@ -69,6 +70,8 @@ class EntityModuleBase(TorchRLModule):
         self.network = EntityNetwork(
             options.layout(self.observation_space), actions, options, *seen
         )
+        if options.tables:
+            self.network.padded = Layout(self.observation_space, ignore=options.ignore)
         self._sign(scales_open_boxes=format_version(given) > 1)
         self.check_spaces()
         features = spaces.Box(-np.inf, np.inf, (self.network.width,))
@@ -141,19 +144,12 @@ class EntityModuleBase(TorchRLModule):
 
 
 def encode(entities: TorchOps, batch: Batch) -> tuple[Tensor, ForwardPass]:
-    """Features, from packed rows under any leading axes, a `RaggedBatch` or raw observations."""
-    layout, observations, leading = entities.network.steps, batch[Columns.OBS], None
-    if entities.are_rows(observations):
-        leading = observations.shape[:-1]
-    elif isinstance(observations, Tensor):
-        if Columns.STATE_IN in batch:
-            leading, observations = observations.shape[:2], observations.flatten(0, 1)
-        observations = layout.pack(list(observations.numpy(force=True)))
-    elif not isinstance(observations, RaggedBatch):
-        observations = layout.pack(observations)
-    features, forward = entities.encode(observations)
+    """Features, with a time axis if the module has a state."""
+    network = entities.network
+    forward, leading = read_observations(entities, network, batch[Columns.OBS])
+    features = network.features(forward)
     if Columns.STATE_IN in batch:
-        features = features.view(-1, leading[-1] if leading else 1, entities.network.width)
+        features = features.view(-1, leading[1] if len(leading) > 1 else 1, network.width)
     return features, forward
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from rllib_ext.actions.choices import FORBIDDEN
 from rllib_ext.ragged import RaggedBatch
 from rllib_ext.ragged.batch import item_bytes
+from rllib_ext.ragged.rows import are_rows
 
 from ..encoder import ForwardPass, Segments, Tensor
 from ..encoder.network import Network
@@ -58,9 +58,7 @@ class TFOps(tf.Module):
 
     @staticmethod
     def are_rows(value: Any) -> bool:
-        if isinstance(value, np.ndarray):
-            return value.ndim == 2 and value.size > 0 and isinstance(value.flat[0], bytes)
-        return bool(tf.is_tensor(value) and value.dtype == tf.string)
+        return are_rows(value) or bool(tf.is_tensor(value) and value.dtype == tf.string)
 
     def blank_rows(self, like: Tensor) -> Tensor:
         """As many blank observations as `like` has rows."""

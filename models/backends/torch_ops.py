@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rllib_ext.ragged import RaggedBatch
-from rllib_ext.ragged.numbered import read_numbered
+from rllib_ext.ragged.rows import Rows, are_rows, read_numbered
 
 from ..encoder import ForwardPass, Segments
 from ..encoder.network import Network
@@ -40,7 +40,7 @@ class TorchOps(nn.Module):
     def device(self) -> torch.device:
         return self.weight("anchor").device
 
-    def read(self, observations: RaggedBatch | np.ndarray) -> ForwardPass:
+    def read(self, observations: RaggedBatch | Rows) -> ForwardPass:
         layout = self.network.steps
         if isinstance(observations, np.ndarray) and isinstance(observations.flat[0], Resident):
             resident, numbers = read_numbered(observations)
@@ -56,15 +56,11 @@ class TorchOps(nn.Module):
         count = len(layout.columns)
         return ForwardPass.of_steps(self, layout, tensors[:count], *tensors[count:])
 
-    def encode(self, observations: RaggedBatch | np.ndarray) -> tuple[Tensor, ForwardPass]:
+    def encode(self, observations: RaggedBatch | Rows) -> tuple[Tensor, ForwardPass]:
         forward = self.read(observations)
         return self.network.features(forward), forward
 
-    @staticmethod
-    def are_rows(value: Any) -> bool:
-        if not isinstance(value, np.ndarray) or value.dtype != object or value.ndim < 2:
-            return False
-        return value.size > 0 and isinstance(value.flat[0], bytes | RaggedBatch | Resident)
+    are_rows = staticmethod(are_rows)
 
     def blank_rows(self, like: Tensor) -> Any:
         """As many blank observations as `like` has rows."""

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 from rllib_ext.ragged import RaggedBatch
-from rllib_ext.ragged.numbered import numbered_rows
 from rllib_ext.ragged.paths import Path
+from rllib_ext.ragged.rows import numbered_rows
 
 #: Kinds of device. On a CPU, numpy cuts a minibatch more quickly.
 RESIDENT_ON = {"cuda", "mps"}

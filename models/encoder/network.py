@@ -32,6 +32,8 @@ class Network:
         self.layout, self.options, self.weights = layout, options, Weights()
         #: What is stored for each step, and so what packed rows hold.
         self.steps = StepLayout(layout, options.history)
+        #: That of padded tensors, in which tables are still arrays.
+        self.padded = layout
 
 
 class ActingNetwork(Network):

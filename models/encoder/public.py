@@ -4,10 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from rllib_ext.errors import ObservationError, SettingError
-from rllib_ext.ragged import Layout, RaggedBatch
+from rllib_ext.errors import SettingError
+from rllib_ext.ragged import Layout
 from rllib_ext.ragged.lists import ListNode
 from rllib_ext.ragged.paths import ROWS, FieldName, Path, column_name
 from rllib_ext.ragged.records import Record
@@ -16,9 +14,10 @@ from ..options import Options
 from .forward_pass import ForwardPass
 from .inputs import deferred_in
 from .network import ActingNetwork, EncoderNetwork
-from .ops import Tensor, TensorOps
+from .observations import read_observations
+from .ops import Tensor
 from .padding import Places
-from .unpadding import as_layout, unpad
+from .unpadding import as_layout
 
 
 class EncodedRows(NamedTuple):
@@ -94,15 +93,14 @@ class EncoderBase:
         for name in options.keys() & {"select", "mask_order"}:
             raise SettingError(f"The option {name!r} is for the action head, not the encoder.")
         self.network = EncoderNetwork(parsed.layout(space), parsed)
-        #: In padded tensors, tables are still arrays.
-        self._arrays = Layout(space, ignore=parsed.ignore) if parsed.tables else self.network.layout
+        if parsed.tables:
+            self.network.padded = Layout(space, ignore=parsed.ignore)
         #: The number of features for each observation.
         self.width = self.network.width
         return self.network
 
     def encode(self, inputs: Any) -> Encoded:
-        source, leading = self._columns(inputs)
-        forward = as_layout(source, self.network.layout, self.ops)
+        forward, leading = self._columns(inputs)
         features = self.network.features(forward)
         if len(leading) == 1:
             return Encoded(features, self.network, forward, (forward.count(None),))
@@ -110,32 +108,13 @@ class EncoderBase:
         return Encoded(features, self.network, forward, leading)
 
     def _columns(self, inputs: Any) -> tuple[ForwardPass, tuple[Any, ...]]:
-        ops: TensorOps = self.ops
         if (deferred := deferred_in(inputs)) and deferred.is_unchanged:
-            return deferred.read(), deferred.leading
-        root = self._arrays.root
+            return as_layout(deferred.read(), self.network.layout, self.ops), deferred.leading
+        root = self.network.padded.root
         fields = set(root.own_keys.values()) if isinstance(root, Record) else None
         if isinstance(inputs, Mapping) and "obs" in inputs and set(inputs) != fields:
             inputs = inputs["obs"]
-        if ops.are_rows(inputs):
-            return ops.read(inputs), tuple(inputs.shape[:-1])
-        if not isinstance(inputs, RaggedBatch):
-            if not _is_raw(inputs, ops, isinstance(root, Record) and root.form == "tuple"):
-                return unpad(ops, self._arrays, inputs)
-            inputs = self.network.steps.pack(inputs)
-        if inputs.columns != self.network.steps.columns:
-            raise ObservationError("The batch was packed for another space, or with other options.")
-        return ops.read(inputs), (len(inputs),)
-
-
-def _is_raw(inputs: Any, ops: TensorOps, is_tuple_space: bool) -> bool:
-    """Whether `inputs` is a list of observations, and not the tensors of a batch."""
-    if not isinstance(inputs, list | tuple | np.ndarray):
-        return False
-    first = inputs[0] if is_tuple_space and len(inputs) else None
-    while isinstance(first, list | tuple | Mapping) and first:
-        first = next(iter(first.values() if isinstance(first, Mapping) else first))
-    return not (ops.is_tensor(first) or hasattr(first, "lengths"))
+        return read_observations(self.ops, self.network, inputs)
 
 
 class HeadBase:

@@ -1,7 +1,7 @@
 """Which discrete actions an observation allows: action masks and `Select`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -14,11 +14,11 @@ from rllib_ext.ragged.lists import ListNode
 from rllib_ext.ragged.node import BadValue
 from rllib_ext.ragged.paths import ROWS, Path, column_name, field_name, subscripts
 from rllib_ext.ragged.records import Record
-from rllib_ext.ragged.tables import SLOTS
 
 from .kinds import ActionPart, DiscretePart, SelectPart
 from .layout import ActionLayout
 from .masks import MaskMatcher, MaskReader, MaskSlice, stacked_frames
+from .restrictions import Restriction, SelectRestriction
 
 #: The logit of a forbidden action: no chance, yet finite, so entropies and divergences are too.
 FORBIDDEN = -1e9
@@ -26,17 +26,6 @@ FORBIDDEN = -1e9
 
 class NoChoiceError(ObservationError):
     """Nobody who was asked for an action may choose anything."""
-
-
-@dataclass(frozen=True)
-class Restriction:
-    """What narrows one part of the action: masks that cover it, and a list to pick from."""
-
-    part: ActionPart
-    masks: tuple[MaskSlice, ...]
-    target: Path | None
-    #: Its logits, among those of the whole action.
-    span: slice
 
 
 class Choices:
@@ -55,7 +44,7 @@ class Choices:
             )
         spans = map(slice, actions.edges, actions.edges[1:])
         self.restrictions = [
-            Restriction(part, tuple(masks.get(part.path, ())), self._target(part), span)
+            self._restriction(part, tuple(masks.get(part.path, ())), span)
             for part, span in zip(actions.parts, spans, strict=True)
         ]
         #: Each discrete part, with its number and its restriction.
@@ -70,9 +59,11 @@ class Choices:
             restriction.target is not None for restriction in self.restrictions
         )
 
-    def _target(self, part: ActionPart) -> Path | None:
+    def _restriction(
+        self, part: ActionPart, masks: tuple[MaskSlice, ...], span: slice
+    ) -> Restriction:
         if not isinstance(part, SelectPart):
-            return None
+            return Restriction(part, masks, span)
         name = field_name(part.leaf.target)
         if self._frames:  # In a stack, the list of the last frame.
             fields = {field_name(path): node for path, node in walk(self.layout.root)}
@@ -81,7 +72,7 @@ class Choices:
         path, _ = self.layout.find(name, ListNode, f"The Select at {part.name}")
         if ROWS in path:
             raise SpaceError(f"{part.name} selects from {column_name(path)}, inside another list.")
-        return path
+        return SelectRestriction(part, masks, span, path)
 
     @cached_property
     def floor(self) -> np.ndarray:
@@ -118,33 +109,10 @@ class Choices:
 
         A branch with nothing allowed takes its first choice.
         """
-        allowed = self._offered(batch, restriction)
+        allowed = restriction.offered_on_host(self.layout, batch)
         if isinstance(part := restriction.part, DiscretePart):
             allowed[:, part.firsts] |= ~np.logical_or.reduceat(allowed, part.firsts, axis=1)
         return allowed
-
-    def _offered(self, batch: RaggedBatch, restriction: Restriction) -> np.ndarray:
-        if restriction.masks:
-            pieces = [m.allowed(batch.arrays[self.layout.index[m.path]]) for m in restriction.masks]
-            offered = pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)
-        else:
-            offered = np.ones((len(batch), restriction.part.width), bool)
-        if batch.forbidden is not None:
-            offered &= ~batch.forbidden[:, restriction.span]
-        if restriction.target is not None:
-            present = self._present(batch, restriction.target, restriction.part.width)
-            offered &= present
-            offered[~present.any(axis=1), 0] = True
-        return offered
-
-    def _present(self, batch: RaggedBatch, target: Path, width: int) -> np.ndarray:
-        lengths = batch.arrays[self.layout.index[target]]
-        if (*target, SLOTS) not in self.layout.index:
-            return np.asarray(np.arange(width) < lengths[:, None])
-        slots = batch.arrays[self.layout.index[(*target, SLOTS)]].astype(np.int64)
-        present = np.zeros((len(batch), width + 1), bool)
-        present[np.repeat(np.arange(len(batch)), lengths), slots.clip(max=width)] = True
-        return present[:, :width]
 
     def idle(self, batch: RaggedBatch) -> np.ndarray | None:
         """Which observations allow no choice in any part. None if there is no such one."""
@@ -154,7 +122,7 @@ class Choices:
             return None
         idle = np.ones(len(batch), bool)
         for restriction in self.restrictions:
-            idle &= ~self._offered(batch, restriction).any(axis=1)
+            idle &= ~restriction.offered_on_host(self.layout, batch).any(axis=1)
             if not idle.any():
                 return None
         return idle
@@ -187,7 +155,7 @@ class Choices:
             )
             if is_free:
                 continue
-            offered, firsts = self._offered(batch, restriction), part.firsts
+            offered, firsts = restriction.offered_on_host(self.layout, batch), part.firsts
             is_open = np.logical_or.reduceat(offered, firsts, axis=1)
             chosen = np.where(is_open, array.reshape(len(batch), -1) - part.starts, 0)
             fine = (np.take_along_axis(offered, chosen + firsts, axis=1) | ~is_open).all(axis=1)

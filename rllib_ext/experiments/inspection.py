@@ -15,6 +15,7 @@ from rllib_ext.ragged.leaves import Categories, Leaf, Numbers
 from rllib_ext.ragged.lists import ListNode
 from rllib_ext.ragged.node import Node
 from rllib_ext.ragged.paths import ROWS, Path, column_name
+from rllib_ext.rllib.configure import own_models_in
 from rllib_ext.rllib.heuristics import RANDOM, shared_options
 from rllib_ext.rllib.playing import Lineup
 from rllib_ext.rollout.actors import Actor, Decision
@@ -72,6 +73,8 @@ def inspect(config: Any, steps: int) -> tuple[list[str], InputError | None]:
                 *_describe(network, tally),
                 "",
             ]
+    if any(own_models_in(config)):
+        lines += ["That is the built-in encoder. A model of your own reads the fields its way.", ""]
     lines.append(
         f"The environment alone makes {collector.env_steps / spent[0]:,.0f} steps a second."
     )

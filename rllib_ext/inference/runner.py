@@ -25,10 +25,18 @@ from .unity import UnityModel
 class ModelRunner(Decider):
     """Runs an exported policy or a Unity ML-Agents model for many agents at once.
 
-    `generators` and `appliers` add to, or replace, the functions for the model's tensors.
-    `branches` are the sizes of the discrete branches of an ML-Agents model of version 2.
-    `mask_marks` says whether a true value of an `action_mask` is "allowed" or, as in
-    `mlagents_envs`, "forbidden". `mask_order` is as for `configure`.
+    Args:
+        path: The ONNX file.
+        device: "cpu", or "gpu", which needs `onnxruntime-gpu`.
+        seed: Of the actions that are sampled.
+        deterministic: Whether to always take the likeliest action.
+        generators: By input name, functions that add to or replace those that fill the inputs.
+        appliers: The same, for the functions that read the outputs.
+        branches: The sizes of the discrete branches of an ML-Agents model of version 2.
+        threads: How many onnxruntime may use.
+        mask_marks: Whether a true value of an `action_mask` is "allowed" or, as in
+            `mlagents_envs`, "forbidden".
+        mask_order: As the option of `configure`, for masks that come beside observations.
     """
 
     def __init__(

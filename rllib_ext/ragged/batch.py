@@ -9,8 +9,8 @@ from typing import Any, cast
 import numpy as np
 
 from .node import Column
-from .numbered import are_numbered, read_numbered
 from .paths import Path, column_name
+from .rows import are_numbered, read_numbered
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,9 +27,12 @@ conversions: dict[str, Conversion] = {}
 def register_space(
     space_class: type, to_space: Callable[[Any], Space[Any]], to_value: Callable[[Any], Any]
 ) -> None:
-    """Read spaces of `space_class` as the standard space `to_space(space)`.
+    """Teach rllib_ext a space of your own. Call it before `configure` or `ModelRunner`.
 
-    `to_value(value)` turns one value into a member of that standard space.
+    Args:
+        space_class: The class of such spaces.
+        to_space: Gives the standard space that stands for one of them.
+        to_value: Turns one value into a member of that standard space.
     """
     name, module = space_class.__qualname__, space_class.__module__
     if name in conversions and conversions[name].module not in ("", module):

@@ -17,9 +17,12 @@ from .spaces import TableSpecs, describe
 class Layout:
     """How observations of `space` become a few flat columns.
 
-    `ignore` lists fields to leave out. `tables` declares padded arrays as entity lists: by the
-    name of a 2-D array, `{"presence_column": 0}`; or by a new name beside parallel arrays,
-    `{"fields": ["x", "hp"], "mask": "alive"}`.
+    Args:
+        space: An observation space.
+        ignore: The fields to leave out, such as "players.note".
+        tables: Padded arrays to read as lists. By the name of a 2-D array, such a table is
+            `{"presence_column": 0}`. By a new name beside parallel arrays, it is
+            `{"fields": ["x", "hp"], "mask": "alive"}`.
     """
 
     def __init__(
@@ -39,7 +42,19 @@ class Layout:
     def pack(
         self, observations: Sequence[Any], source: Callable[[int], str] | None = None
     ) -> RaggedBatch:
-        """Check and copy `observations`. An error names where one came from by `source(index)`."""
+        """Check and copy a list of raw observations.
+
+        Args:
+            observations: Members of the space.
+            source: From an observation's index, the words by which an error names it.
+
+        Returns:
+            An array for each of `names`. A list's own holds its lengths, and those under it hold
+            the rows of all observations, joined.
+
+        Raises:
+            ObservationError: If one does not fit the space. The message names the field.
+        """
         if not is_list(observations):
             raise ObservationError(f"Expected a list of observations, got {brief(observations)}.")
         arrays: list[np.ndarray] = []

@@ -8,9 +8,12 @@ from .paths import FieldName, field_name
 
 
 class Select(Discrete):  # type: ignore[type-arg]
-    """Picks one of the first `n` entities of the list at `path`; 0 where the list is empty.
+    """An action that picks an entity. It is 0 where the list is empty.
 
-    `path` is dotted keys, such as "world.enemies", or "" where the observation is the list.
+    Args:
+        path: The list, as dotted keys such as "world.enemies". "" is the whole observation.
+        n: How many of the list's first entities can be picked. Weights do not depend on it.
+        seed: As for `Discrete`, which it is to other tools.
     """
 
     def __init__(self, path: FieldName, n: int, seed: Any = None) -> None:

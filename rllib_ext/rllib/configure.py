@@ -71,7 +71,7 @@ def configure(
     new_stack = config.enable_env_runner_and_connector_v2
     supervise(config)
     add_heuristics(config, heuristics or {})
-    are_own = (_own_modules if new_stack else _own_models)(config)
+    are_own = own_models_in(config)
     if any(are_own) and (reason := need_for_rllibs_sampler(config, given)):
         return _keeping_rllibs_sampler(config, given, reason)
     if all(are_own) and (unused := sorted(given.keys() - {STORED, *SPACE_OPTIONS})):
@@ -91,6 +91,11 @@ def configure(
     refuse_unsupported(config)
     settle(config)
     return config
+
+
+def own_models_in(config: Any) -> list[bool]:
+    """For each policy that is no heuristic, whether its model is the user's own."""
+    return (_own_modules if config.enable_rl_module_and_learner else _own_models)(config)
 
 
 def _keeping_rllibs_sampler(config: Config, options: dict[str, Any], reason: str) -> Config:
@@ -134,7 +139,6 @@ def _model_overrides(config: Any) -> list[dict[str, Any]]:
 
 
 def _own_models(config: Any) -> list[bool]:
-    """For each policy that is no heuristic, whether its model is the user's own."""
     return [is_own_model((config.model | own)["custom_model"]) for own in _model_overrides(config)]
 
 
@@ -170,7 +174,6 @@ def _is_own_module(module_class: Any, config: Any) -> bool:
 
 
 def _own_modules(config: Any) -> list[bool]:
-    """For each module that is no heuristic, whether its class is the user's own."""
     spec = config._rl_module_spec
     is_missing = (
         isinstance(spec, MultiRLModuleSpec) and set(config.policies) - spec.rl_module_specs.keys()

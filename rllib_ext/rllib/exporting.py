@@ -26,10 +26,10 @@ from .graph.policy import policy_graph
 from .graph.tracing import traced_graph
 from .new_stack.actor import device_of
 from .own_models import network_in
-from .trained import Trained, first_steps
+from .trained import Source, Trained, first_steps
 
 
-def export(source: Any, path: str | os.PathLike[str], *, policy_id: str | None = None) -> Path:
+def export(source: Source, path: str | os.PathLike[str], *, policy_id: str | None = None) -> Path:
     """Write a policy as one ONNX file, after checking the file against the live model.
 
     Args:

@@ -1,12 +1,15 @@
 """Trained policies, from a live algorithm or a checkpoint. Reading one starts no Ray."""
 
+import os
 import pickle
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.tune import Checkpoint, Result
 
 from rllib_ext.errors import DivergenceError, FormatError, InputError, SettingError, suggestion
 from rllib_ext.ragged import RaggedBatch
@@ -20,6 +23,9 @@ from .heuristics import scripts
 from .registry import register
 from .stacks import stack_of
 from .supervision import supervisor_of
+
+#: A live algorithm, or whatever names a checkpoint. A result has it as its `checkpoint`.
+Source: TypeAlias = Algorithm | Checkpoint | Result | str | os.PathLike[str]
 
 
 class Trained:
@@ -100,16 +106,24 @@ def first_steps(batch: RaggedBatch) -> Waiting:
 
 
 def compute_actions(
-    source: Any,
+    source: Source,
     observations: Sequence[Any],
     *,
     policy_id: str | None = None,
     explore: bool = False,
     infos: Sequence[Any] | None = None,
 ) -> list[Any]:
-    """An action for each raw observation, from a live algorithm or a checkpoint.
+    """Decide for raw observations, with a policy that has no memory.
 
-    Give `infos`, one for each observation, if the environment puts its action masks there.
+    Args:
+        source: A live `Algorithm`, a checkpoint, a run's folder, or the result of `algo.save()`.
+        observations: As the environment gives them.
+        policy_id: Which policy, if several are trained.
+        explore: Whether to sample actions, instead of taking the likeliest.
+        infos: One for each observation, if the environment puts its action masks there.
+
+    Returns:
+        An action for each observation, as the environment takes it.
     """
     trained = Trained(source)
     sampler = trained.sampler(trained.policy(trained.policy_id(policy_id)), explore, compiled=False)

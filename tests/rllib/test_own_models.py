@@ -11,6 +11,8 @@ from ray.rllib.algorithms.sac.torch.default_sac_torch_rl_module import DefaultSA
 from ray.rllib.connectors.env_to_module import FlattenObservations
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.examples.envs.classes.action_mask_env import ActionMaskEnv
+from ray.rllib.examples.rl_modules.classes.action_masking_rlm import ActionMaskingTorchRLModule
 from ray.rllib.examples.rl_modules.classes.random_rlm import RandomRLModule
 from ray.rllib.models import ModelCatalog
 from ray.rllib.models.modelv2 import restore_original_dimensions
@@ -246,6 +248,16 @@ def test_masks_bind_a_model_that_knows_nothing_of_them(build, model, where):
     learned = result.get("learners") or result["info"]["learner"]
     stats = learned["default_policy"].get("learner_stats", learned["default_policy"])
     assert stats["entropy"] == pytest.approx(0, abs=1e-6)
+
+
+def test_rllibs_own_example_of_masks_trains_unchanged(build, tmp_path):
+    """Its `compute_values` rearranges the batch that it is then trained on."""
+    spaces = {"action_space": Discrete(10), "observation_space": Box(-1, 1, (5,))}
+    algo = build(
+        configure(with_model(ActionMaskingTorchRLModule, ActionMaskEnv, env_config=spaces))
+    )
+    train_until_changed(algo)  # The environment raises on a masked action.
+    assert export(algo, tmp_path / "policy.onnx").exists()
 
 
 def test_a_model_that_reads_the_mask_the_other_way_is_told(build):

@@ -44,9 +44,11 @@ def prepare_module(module: Any, config: Any) -> None:
 
 
 def _fed(module: Any, method: Callable[..., Any], batch: Any, *args: Any, **kwargs: Any) -> Any:
-    batch = lazy_batch(module, batch)
-    outputs = method(batch, *args, **kwargs)
-    feeder, observations = feeder_of(module), deferred_in(batch)
+    lazy = lazy_batch(module, batch)
+    feeder, observations = feeder_of(module), deferred_in(lazy)
+    outputs = method(lazy, *args, **kwargs)
+    if lazy is not batch:  # The caller may count on what the module has put in the batch.
+        batch.update({key: value for key, value in dict.items(lazy) if not deferred_in(lazy, key)})
     if feeder and observations and isinstance(outputs, dict):
         for key in outputs.keys() & {Columns.ACTION_DIST_INPUTS, TARGET_NETWORK_ACTION_DIST_INPUTS}:
             outputs[key] = feeder.masked(observations, outputs[key])

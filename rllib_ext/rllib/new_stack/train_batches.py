@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -101,12 +102,15 @@ def on_policy_batch(
 def _values(module: Any, batch: Batch, device: torch.device) -> np.ndarray:
     rows = _VALUE_ROWS["cpu" if device.type == "cpu" else "gpu"]
     step = max(rows * len(batch[Columns.OBS]) // batch[Columns.REWARDS].numel(), 1)
-    parts = [
-        module.compute_values(
-            tree.map_structure(lambda values, at=at: values[at : at + step], batch)
-        )
-        for at in range(0, len(batch[Columns.OBS]), step)
-    ]
+    parts, changes = [], []
+    for at in range(0, len(batch[Columns.OBS]), step):
+        given = tree.map_structure(itemgetter(slice(at, at + step)), batch)
+        before = dict(given)
+        parts.append(module.compute_values(given))
+        changes.append({key: own for key, own in given.items() if own is not before.get(key)})
+    # A module may prepare the train batch here, as RLlib's example of action masks does.
+    if changes[0] and all(isinstance(own, torch.Tensor) for own in tree.flatten(changes)):
+        batch |= tree.map_structure(lambda *own: torch.cat(own), *changes)
     return np.asarray(torch.cat(parts).numpy(force=True))
 
 

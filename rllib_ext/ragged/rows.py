@@ -1,0 +1,38 @@
+"""Observations as RLlib carries them: an object array, with one row for each step.
+
+A packed row has a cell of bytes for each column. A numbered row only refers to a batch, so the
+columns stay whole while RLlib slices and shuffles the rows.
+"""
+
+from typing import Any, TypeAlias, TypeGuard
+
+import numpy as np
+
+from rllib_ext.errors import ObservationError
+
+Rows: TypeAlias = np.ndarray
+
+
+def are_rows(value: object) -> TypeGuard[Rows]:
+    """RLlib keeps no subclass of an array, so rows are known by their cells."""
+    if not isinstance(value, np.ndarray) or value.dtype != object or value.ndim < 2:
+        return False
+    return value.size > 0 and (isinstance(value.flat[0], bytes) or are_numbered(value))
+
+
+def numbered_rows(source: Any, numbers: np.ndarray) -> Rows:
+    rows = np.empty((*numbers.shape, 2), object)
+    rows[..., 0].fill(source)
+    rows[..., 1] = numbers
+    return rows
+
+
+def are_numbered(rows: Rows) -> bool:
+    return rows.size > 0 and hasattr(rows.flat[0], "columns")
+
+
+def read_numbered(rows: Rows) -> tuple[Any, np.ndarray]:
+    sources, numbers = rows.reshape(-1, 2).T
+    if sources.tolist().count(sources[0]) < len(sources):
+        raise ObservationError("Observations of different train batches cannot be joined.")
+    return sources[0], numbers.astype(np.int64)
