@@ -32,6 +32,8 @@ CHECKPOINTS = {
     "modelv2_tf": (KeyHolder, 7.5),
     "dqn": (KeyHolder, 7.5),
     "sac": (Homing, 3.0),  # Format 1 did not store its temperature, so it explores anew.
+    "own_modelv2": (KeyHolder, 7.5),
+    "own_rlmodule": (KeyHolder, 7.5),
     "orders_rlmodule": (Orders, -30),
     "orders_modelv2": (Orders, -30),
 }
@@ -69,6 +71,8 @@ def test_a_schema_an_export_and_a_checkpoint_open_whole(folder, build, tmp_path)
 @each_version
 @pytest.mark.parametrize("name", CHECKPOINTS)
 def test_a_checkpoint_acts_as_it_did_and_trains_on(folder, name, build, tmp_path):
+    if name.startswith("own") and folder.name == "1":
+        pytest.skip("With format 1, such a model ran on RLlib's sampler, and had no export.")
     if "modelv2" in name and sys.version_info[:2] != (3, 11):
         pytest.skip("RLlib pickles bytecode into ModelV2 checkpoints.")
     saved, (task, least) = unpacked(folder, name, tmp_path), CHECKPOINTS[name]

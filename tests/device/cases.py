@@ -8,9 +8,12 @@ import pytest
 import tree
 
 from rllib_ext import compute_actions, configure, export
+from rllib_ext.envs.tasks import KeyHolder
 from rllib_ext.models.backends.torch_resident import rows_for
 from rllib_ext.rllib.new_stack.chunks import OUTPUTS, joined
+from tests.models import own
 from tests.models.test_encoder import RICH, RICH_ACTIONS, RICH_OPTIONS, make, with_head
+from tests.rllib.test_own_models import with_model
 from tests.rllib.test_training import EVERYTHING, LSTM
 from tests.spaces import member, random_space
 from tests.support import STACKS, Scripted, config_for, train_until_changed, weights_of
@@ -55,6 +58,21 @@ def test_asynchronous_algorithms_learn(on_gpu, stack, algorithm, model):
     algo = on_gpu(stack, algorithm, {}, model=model)
     counts.clear()
     train_until_changed(algo)
+    assert counts["kernels"]
+
+
+@pytest.mark.parametrize("model", [own.Flat, own.Encoding, own.Module, own.PaddedModule])
+def test_a_model_of_the_users_own_learns_as_on_the_cpu(build, model, tmp_path):
+    def trained(gpu):
+        stack = "modelv2" if issubclass(model, own.TorchModelV2) else "rlmodule"
+        env = Scripted if model is own.Flat else KeyHolder
+        algo = build(configure(with_model(model, env, **ON_GPU[stack] if gpu else {})))
+        algo.train()
+        export(algo, tmp_path / "policy.onnx")
+        return weights_of(algo)
+
+    counts.clear()
+    np.testing.assert_allclose(trained(True), trained(False), atol=1e-5)
     assert counts["kernels"]
 
 

@@ -13,9 +13,11 @@ import numpy as np
 from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.algorithms.sac import SACConfig
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 import rllib_ext
 from rllib_ext.envs.tasks import Homing, KeyHolder
+from tests.models import own
 from tests.rllib.test_training import EVERYTHING
 from tests.stored.tasks import Orders, questions
 
@@ -62,6 +64,8 @@ CONFIGS = {
     "modelv2_tf": ppo(KeyHolder, "tf2"),
     "dqn": replaying(DQNConfig(), KeyHolder, lr=5e-3, epsilon=[[0, 1.0], [6000, 0.01]]),
     "sac": replaying(SACConfig(), Homing, actor_lr=5e-3, critic_lr=5e-3, alpha_lr=2e-2),
+    "own_modelv2": ppo(KeyHolder, "torch").training(model={"custom_model": own.Encoding}),
+    "own_rlmodule": ppo(KeyHolder, "rlmodule").rl_module(rl_module_spec=RLModuleSpec(own.Module)),
     "orders_rlmodule": ppo(Orders, "rlmodule"),
     "orders_modelv2": ppo(Orders, "torch"),
 }
@@ -70,7 +74,8 @@ CONFIGS = {
 def make_checkpoint(name, folder):
     config = CONFIGS[name].env_runners(num_env_runners=0, num_envs_per_env_runner=16)
     config.training(gamma=0).debugging(seed=0)
-    algo = rllib_ext.configure(config, width=8, mask_order="sorted").build_algo()
+    options = {} if name.startswith("own") else {"width": 8, "mask_order": "sorted"}
+    algo = rllib_ext.configure(config, **options).build_algo()
     for _ in range(1 if name.startswith("orders") else 14):
         result = algo.train()
     print(name, result["env_runners"]["episode_return_mean"], flush=True)

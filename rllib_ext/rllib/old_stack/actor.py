@@ -139,23 +139,26 @@ class DirectPolicyActor(PolicyActor):
     def _run(self, batch: RaggedBatch, inputs: dict[str, Any]) -> Outputs:
         if self.state_names:
             inputs = {**inputs, SampleBatch.SEQ_LENS: np.ones(len(batch), np.int32)}
-        if self.policy.framework == "tf2":
-            import tensorflow as tf
-
-            given = tree.map_structure(tf.constant, {OBS: batch.to_rows(), **inputs})
-            logits, values, states = convert_to_numpy(self._call(given))
-            return logits, values, states
         # The lock is that of APPO's and IMPALA's learner thread, which may use the same model.
-        with self.policy._lock, torch.no_grad():
-            if self.policy.model.training:
-                self.policy.model.eval()
-            given = convert_to_torch_tensor(inputs, self.policy.device) if inputs else {}
-            logits, values, states = self._forward({OBS: batch, **given})
-            return (
-                logits.numpy(force=True),
-                values.numpy(force=True),
-                [own.numpy(force=True) for own in states],
-            )
+        with self.policy._lock:
+            is_torch = self.policy.framework == "torch"
+            outputs: Outputs = (self._run_torch if is_torch else self._run_tf)(batch, inputs)
+        return outputs
+
+    @torch.no_grad()
+    def _run_torch(self, batch: RaggedBatch, inputs: dict[str, Any]) -> Any:
+        if self.policy.model.training:
+            self.policy.model.eval()
+        given = convert_to_torch_tensor(inputs, self.policy.device) if inputs else {}
+        logits, values, states = self._forward({OBS: batch, **given})
+        logits, values, *states = (own.numpy(force=True) for own in (logits, values, *states))
+        return logits, values, states
+
+    def _run_tf(self, batch: RaggedBatch, inputs: dict[str, Any]) -> Any:
+        import tensorflow as tf
+
+        given = tree.map_structure(tf.constant, {OBS: batch.to_rows(), **inputs})
+        return convert_to_numpy(self._call(given))
 
     def _forward(self, inputs: dict[str, Any]) -> Any:
         model, batch = self.policy.model, SampleBatch()
