@@ -112,11 +112,9 @@ class DirectPolicyActor(PolicyActor):
 
     def __init__(self, policy: Any, actions: ActionLayout, seed: Any) -> None:
         super().__init__(policy, actions)
-        self.rng, self._call = np.random.default_rng(seed), self._forward
-        if policy.framework == "tf2" and policy.config["eager_tracing"]:
-            import tensorflow as tf
-
-            self._call = tf.function(self._forward, autograph=False, reduce_retracing=True)
+        self.rng = np.random.default_rng(seed)
+        #: TensorFlow's graphs, by whether the batch has masks from infos.
+        self._traced: dict[bool, Any] = {}
 
     def values(self, batch: RaggedBatch, inputs: dict[str, Any]) -> np.ndarray:
         return self._run(batch, inputs)[1]
@@ -157,8 +155,22 @@ class DirectPolicyActor(PolicyActor):
     def _run_tf(self, batch: RaggedBatch, inputs: dict[str, Any]) -> Any:
         import tensorflow as tf
 
-        given = tree.map_structure(tf.constant, {OBS: batch.to_rows(), **inputs})
-        return convert_to_numpy(self._call(given))
+        has_masks = batch.forbidden is not None
+        nested = list(batch.arrays), [batch.forbidden] * has_masks, inputs
+
+        def forward(*tensors: Any) -> Any:
+            arrays, masks, given = tree.unflatten_as(nested, tensors)
+            return self._forward({OBS: RaggedBatch(batch.columns, arrays, 0, *masks), **given})
+
+        tensors = list(map(tf.constant, tree.flatten(nested)))
+        if not self.policy.config["eager_tracing"]:
+            return convert_to_numpy(forward(*tensors))
+        if has_masks not in self._traced:
+            shapes = [tf.TensorSpec((None, *own.shape[1:]), own.dtype) for own in tensors]
+            function = tf.function(forward, autograph=False)
+            self._traced[has_masks] = function.get_concrete_function(*shapes)
+        logits, values, states = self._traced[has_masks](*tensors)
+        return logits.numpy(), values.numpy(), [state.numpy() for state in states]
 
     def _forward(self, inputs: dict[str, Any]) -> Any:
         model, batch = self.policy.model, SampleBatch()
