@@ -58,7 +58,7 @@ class Feeder(ActingNetwork):
     def __init__(self, layout: Layout, actions: ActionLayout, options: Options) -> None:
         super().__init__(layout, options)
         self.actions, self.padding = actions, Padding(layout, self.weights)
-        self._parameter: nn.Parameter | None = None
+        self._torch_model: nn.Module | None = None
 
     def attach(self, model: Any, takes_masks: bool) -> None:
         """`takes_masks` says that the model gives the inputs of RLlib's usual distributions."""
@@ -78,9 +78,7 @@ class Feeder(ActingNetwork):
             self.ops: Any = TFOps(self, masks_width=self.actions.width * self.takes_masks)
         else:
             self.ops = TorchOps(self)
-            self._parameter = (
-                next(model.parameters(), None) if isinstance(model, nn.Module) else None
-            )
+            self._torch_model = model if isinstance(model, nn.Module) else None
         vars(model)[FEEDER] = self  # Not as a layer, so the model's stored state stays its own.
 
     def _choices(self, has_encoder: bool) -> Choices:
@@ -96,8 +94,9 @@ class Feeder(ActingNetwork):
 
     def columns(self, observations: Any) -> Callable[[], ForwardPass]:
         """Gives the columns of packed observations, which are decoded at most once."""
-        if self._parameter is not None and self._parameter.device != self.ops.device:
-            self.ops.to(self._parameter.device)
+        weight = None if self._torch_model is None else next(self._torch_model.parameters(), None)
+        if weight is not None and weight.device != self.ops.device:
+            self.ops.to(weight.device)
         return cache(partial(self.ops.read, observations))
 
     def nested(

@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tree
+from gymnasium.spaces import Box
+from ray.rllib.utils.spaces.repeated import Repeated
 
 from rllib_ext import compute_actions, configure, export
 from rllib_ext.envs.tasks import KeyHolder
@@ -65,8 +67,10 @@ def test_asynchronous_algorithms_learn(on_gpu, stack, algorithm, model):
 def test_a_model_of_the_users_own_learns_as_on_the_cpu(build, model, tmp_path):
     def trained(gpu):
         stack = "modelv2" if issubclass(model, own.TorchModelV2) else "rlmodule"
-        env = Scripted if model is own.Flat else KeyHolder
-        algo = build(configure(with_model(model, env, **ON_GPU[stack] if gpu else {})))
+        env, settings = KeyHolder, dict(ON_GPU[stack] if gpu else {})
+        if model is own.Flat:  # It needs a limit, and scales nothing.
+            env, settings["env_config"] = Scripted, {"observations": Repeated(Box(-1, 1, (2,)), 3)}
+        algo = build(configure(with_model(model, env, **settings)))
         algo.train()
         export(algo, tmp_path / "policy.onnx")
         return weights_of(algo)

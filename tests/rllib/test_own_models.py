@@ -252,7 +252,7 @@ def test_masks_bind_a_model_that_knows_nothing_of_them(build, model, where):
 
 def test_rllibs_own_example_of_masks_trains_unchanged(build, tmp_path):
     """Its `compute_values` rearranges the batch that it is then trained on."""
-    spaces = {"action_space": Discrete(10), "observation_space": Box(-1, 1, (5,))}
+    spaces = {"action_space": Discrete(100), "observation_space": Box(-1, 1, (5,))}
     algo = build(
         configure(with_model(ActionMaskingTorchRLModule, ActionMaskEnv, env_config=spaces))
     )
