@@ -45,7 +45,7 @@ class Cluster(ExitStack):
     def add_head(self):
         options = f"""start --head --block --num-cpus=2 --node-ip-address=127.0.0.1
             --port={self.port} --dashboard-port={self.dashboard} --object-store-memory=200000000
-            --ray-client-server-port={free_port()} --dashboard-agent-listen-port={free_port()}
+            --ray-client-server-port={free_port()} --dashboard-agent-listen-port=0
             --min-worker-port=0 --max-worker-port=0"""
         return self._start(RAY, *options.split())
 
