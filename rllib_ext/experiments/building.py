@@ -96,11 +96,9 @@ def agents_of(experiment: Experiment, version: int = FORMAT_VERSION) -> list[Any
     return possible_agents(env) if is_multi_agent(env) else None
 
 
-def first_values(experiment: Experiment) -> Experiment:
-    """With the first value of each search."""
-    return with_values(experiment, probes(search_space(experiment))[0])
-
-
-def first_config(experiment: Experiment) -> Any:
-    experiment = first_values(experiment)
+def first_config(experiment: Experiment, env_config: Mapping[str, Any] | None = None) -> Any:
+    """With the first value of each search. `env_config` replaces the file's, and is no search."""
+    experiment = with_values(experiment, probes(search_space(experiment))[0])
+    if env_config is not None:
+        experiment.config["env_config"] = dict(env_config)
     return make_config(experiment, agents_of(experiment) is not None)

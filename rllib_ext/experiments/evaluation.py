@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -109,15 +108,9 @@ def _scripted(policy: Any, env: Any, env_config: Mapping[str, Any] | None) -> "L
     from rllib_ext.rllib.heuristics import as_script
     from rllib_ext.rllib.playing import Lineup
 
-    from .building import agents_of, first_values, make_config
+    from .building import first_config
 
-    experiment = first_values(env)
-    if env_config is not None:
-        experiment = replace(
-            experiment, config={**experiment.config, "env_config": dict(env_config)}
-        )
-    config = make_config(experiment, agents_of(experiment) is not None)
-    return Lineup(config, stand_in=as_script(policy))
+    return Lineup(first_config(env, env_config), stand_in=as_script(policy))
 
 
 def _trained(policy: Any, env: Any, env_config: Mapping[str, Any] | None) -> "Lineup":

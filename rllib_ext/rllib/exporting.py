@@ -92,7 +92,7 @@ def _compare(exported: ExportedPolicy, sampler: Any, name: str) -> None:
         choose(logits, batch)
 
     exported.applier["logits"] = note
-    exported.generator["prev_reward"] = lambda batch: np.zeros(len(batch.agent_ids))
+    exported.generator["prev_reward"] = lambda batch: np.zeros(batch.size)
     for step, (count, longest) in enumerate([(16, 9), (16, 20), (4, 300), (4, 0), (1, 3)]):
         waiting = first_steps(random_batch(exported.layout, count, longest, rng))
         waiting.fresh[:] = step == 0
