@@ -80,11 +80,6 @@ def assert_frameworks_agree(ops, observations):
             np.testing.assert_allclose(gradients[name], weight.grad, atol=1e-5)
 
 
-@pytest.fixture(autouse=True)
-def eager():
-    tf.compat.v1.enable_eager_execution()
-
-
 @pytest.mark.parametrize("seed", range(40))
 def test_torch_tensorflow_and_onnx_agree_on_random_spaces(seed):
     rng = np.random.default_rng(seed)
