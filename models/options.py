@@ -10,6 +10,8 @@ from rllib_ext.actions import ActionLayout, Choices
 from rllib_ext.errors import FormatError, SettingError
 from rllib_ext.ragged import Layout
 from rllib_ext.ragged.custom import Conversion, conversions
+from rllib_ext.ragged.leaves import Numbers
+from rllib_ext.ragged.paths import Path, field_name
 from rllib_ext.ragged.schema import from_schema, to_schema
 from rllib_ext.ragged.steps import MAX_HISTORY
 from rllib_ext.validation import Positive, Text, validate
@@ -23,6 +25,7 @@ class EncoderOptions(TypedDict, total=False):
     """The options that concern observations. `docs/models.md` explains each."""
 
     width: int
+    standardize: bool
     position: bool
     history: int
     attention_layers: int
@@ -42,7 +45,15 @@ class ModelOptions(EncoderOptions, total=False):
 
 
 #: The options that say how spaces are read, and so hold for a model of the user's own too.
-SPACE_OPTIONS = ("ignore", "tables", "select", "action_mask_key", "mask_order", "history")
+SPACE_OPTIONS = (
+    "ignore",
+    "tables",
+    "select",
+    "action_mask_key",
+    "mask_order",
+    "history",
+    "standardize",
+)
 
 
 @dataclass(frozen=True)
@@ -50,6 +61,7 @@ class Options:
     """`ModelOptions`, checked and with their defaults."""
 
     width: Positive = 32
+    standardize: Annotated[bool, Field(description="true or false")] = True
     position: Annotated[bool, Field(description="true or false")] = True
     history: Annotated[
         int, Field(ge=1, le=MAX_HISTORY, description=f"an integer from 1 to {MAX_HISTORY}")
@@ -80,7 +92,18 @@ class Options:
         return parsed
 
     def layout(self, space: Any) -> Layout:
-        return Layout(space, ignore=self.ignore, tables=self.tables)
+        return Layout(space, ignore=self.unpacked, tables=self.tables)
+
+    @property
+    def unpacked(self) -> list[Any]:
+        """The ignored fields, but for those that others are measured from."""
+        origins = {field_name(own) for own in self.relative.values() if isinstance(own, str)}
+        return [name for name in self.ignore if field_name(name) not in origins]
+
+    def unseen_origins(self, layout: Layout) -> list[Path]:
+        """The fields that are ignored, and yet packed as the origins of others."""
+        names = [name for name in self.ignore if name not in self.unpacked]
+        return [layout.find(name, Numbers, "The option 'relative'")[0] for name in names]
 
     def actions(self, space: Any) -> ActionLayout:
         return ActionLayout(
@@ -121,7 +144,7 @@ def read_options(config: Mapping[str, Any]) -> Options:
     """The options in a model's config. Spaces that were registered where it was made come along."""
     require_format_version(format_version(config))
     if format_version(config) == 1:
-        config = {"mask_order": "sorted", **config}
+        config = {"mask_order": "sorted", "standardize": False, **config}
     for name, conversion in config.get(STORED, {}).get("conversions", {}).items():
         conversions.setdefault(name, Conversion(*conversion))
     return Options.parse({name: value for name, value in config.items() if name != STORED})

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import spaces
 from ray.rllib.algorithms.appo.torch.default_appo_torch_rl_module import DefaultAPPOTorchRLModule
 from ray.rllib.algorithms.ppo.ppo_catalog import PPOCatalog
@@ -14,11 +15,11 @@ from ray.rllib.core.learner.utils import make_target_network
 from ray.rllib.core.models.catalog import Catalog
 from ray.rllib.core.rl_module.apis import TARGET_NETWORK_ACTION_DIST_INPUTS
 from ray.rllib.core.rl_module.torch import TorchRLModule
-from torch import Tensor
+from torch import Tensor, nn
 
 from rllib_ext.ragged import Layout
 
-from .backends.torch_ops import TorchOps
+from .backends.torch_ops import TorchOps, scaling_of_format_1
 from .encoder import EntityNetwork, ForwardPass
 from .encoder.meaning import require_format_1_checksums, require_meaning
 from .encoder.observations import read_observations
@@ -71,7 +72,7 @@ class EntityModuleBase(TorchRLModule):
             options.layout(self.observation_space), actions, options, *seen
         )
         if options.tables:
-            self.network.padded = Layout(self.observation_space, ignore=options.ignore)
+            self.network.padded = Layout(self.observation_space, ignore=options.unpacked)
         self._sign(scales_open_boxes=format_version(given) > 1)
         self.check_spaces()
         features = spaces.Box(-np.inf, np.inf, (self.network.width,))
@@ -132,6 +133,7 @@ class EntityModuleBase(TorchRLModule):
             require_format_version(signature[0])
             require_format_1_checksums(signature[1:].tolist(), self.network)
             self._sign(scales_open_boxes=False)
+            state = scaling_of_format_1(self) | state
         elif not np.array_equal(signature, self._signature):
             facts = json.loads(signature.astype(np.uint8).tobytes())
             require_format_version(facts["format_version"])
@@ -160,6 +162,14 @@ def over_time(
     return function(forward, outputs.flatten(0, -2)).reshape(*outputs.shape[:-1], -1)
 
 
+@torch.no_grad()
+def _start_undecided(head: nn.Module) -> None:
+    """A small last layer, as RLlib's ModelV2 has, starts all actions and all values level."""
+    *_, last = (layer for layer in head.modules() if isinstance(layer, nn.Linear))
+    last.weight *= 0.01
+    last.bias.zero_()
+
+
 class EntityRLModule(EntityModuleBase, DefaultAPPOTorchRLModule):
     """For PPO, APPO and IMPALA. Options go in `model_config={"entity": {...}}`."""
 
@@ -168,6 +178,10 @@ class EntityRLModule(EntityModuleBase, DefaultAPPOTorchRLModule):
 
     def add_entities(self) -> None:
         self.entities = TorchOps(self.network)
+        if type(self.catalog) is PPOCatalog:
+            for head in (self.pi, getattr(self, "vf", None)):
+                if head is not None:
+                    _start_undecided(head)
 
     def _forward(self, batch: Batch, **kwargs: Any) -> Batch:
         return self._around(super()._forward, batch)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from rllib_ext.ragged import register_space as register_space
 
     from .errors import ObservationError as ObservationError
+    from .experiments.default_config import default_config as default_config
     from .experiments.evaluation import evaluate as evaluate
     from .heuristic_policy import HeuristicPolicy as HeuristicPolicy
     from .inference.runner import ModelRunner as ModelRunner
@@ -53,6 +54,7 @@ _HOMES = {
     "TensorGenerator": "inference.tensors",
     "compute_actions": "rllib.trained",
     "configure": "rllib.configure",
+    "default_config": "experiments.default_config",
     "evaluate": "experiments.evaluation",
     "export": "rllib.exporting",
     "register": "rllib.registry",

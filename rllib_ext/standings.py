@@ -283,7 +283,7 @@ CONFIG = Standings(
     refusals=(
         Refusal(
             "observation_filter",
-            "The model scales numbers by their bounds, and leaves categories whole.",
+            "The model standardises numbers by itself, which is what 'MeanStdFilter' asks for.",
         ),
         Refusal("observation_fn _env_to_module_connector _module_to_env_connector", _WRAP),
         Refusal(

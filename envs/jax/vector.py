@@ -69,6 +69,8 @@ class JaxVectorEnv(VectorEnv[Any, Any, Any]):
     """Takes and gives numpy arrays. Its `device` is "cpu" or "gpu"."""
 
     metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
+    #: Its first step takes seconds, and the others next to nothing, so it is not worth timing.
+    is_compiled = True
 
     def __init__(self, env: Functional, num_envs: int, device: str = "cpu") -> None:
         self.functional, self.num_envs = env, num_envs

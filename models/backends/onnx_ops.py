@@ -125,6 +125,13 @@ class OnnxOps:
             return self.lift(self._constants[name], self._constants[name].dtype.name)
         return self.parameter(self._weights[name])
 
+    def statistics(self, name: str) -> Callable[[int], Value]:
+        read = self._weights[name]
+        return lambda row: self.parameter(lambda: read()[row])
+
+    def note(self, name: str, x: Value, whole: Any) -> None:
+        """A graph only reads statistics."""
+
     def cast(self, x: Value, dtype: str) -> Value:
         if x.dtype == dtype:
             return x
@@ -171,6 +178,15 @@ class OnnxOps:
     def clip(self, x: Value, low: float | None, high: float | None) -> Value:
         bounds = [None if bound is None else self.lift(bound, x.dtype) for bound in (low, high)]
         return self.node("Clip", x, *bounds)
+
+    def minimum(self, x: Value, other: Value) -> Value:
+        return self.node("Min", x, other)
+
+    def abs(self, x: Value) -> Value:
+        return self.node("Abs", x)
+
+    def sign(self, x: Value) -> Value:
+        return self.node("Sign", x)
 
     def where(self, condition: Value, x: Value, otherwise: Any) -> Value:
         return self.node("Where", condition, x, self.lift(otherwise, x.dtype), dtype=x.dtype)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from rllib_ext.actions.choices import FORBIDDEN
@@ -12,9 +13,10 @@ from rllib_ext.ragged.rows import are_rows
 
 from ..encoder import ForwardPass, Segments, Tensor
 from ..encoder.network import Network
+from ..encoder.recording import Recording
 
 
-class TFOps(tf.Module):
+class TFOps(Recording, tf.Module):
     """Holds the network's weights, and binds `Ops`, eagerly or in a graph."""
 
     def __init__(self, network: Network, prefix: str = "", masks_width: int = 0) -> None:
@@ -30,6 +32,18 @@ class TFOps(tf.Module):
             )
             for name, initial in network.weights.trainable.items()
         }
+        self.weights |= {
+            name: tf.Variable(
+                statistics.initial(), trainable=False, name=f"{prefix}/{name}" if prefix else name
+            )
+            for name, statistics in network.weights.statistics.items()
+        }
+        #: In a TensorFlow 1 graph: each field's values as the policy acts, and the session.
+        self.__dict__.update(placed={}, session=None)
+
+    @property
+    def network(self) -> Any:
+        return self._network()
 
     def read(self, observations: Any) -> ForwardPass:
         """Rows are a (batch, columns) tensor of strings, whose decoding needs no retracing."""
@@ -92,6 +106,34 @@ class TFOps(tf.Module):
             return tf.convert_to_tensor(self.weights[name])
         return tf.constant(self._network().weights.constants[name])
 
+    def statistics(self, name: str) -> Callable[[int], Tensor]:
+        rows: list[Tensor] = tf.unstack(self.weight(name))
+        return rows.__getitem__
+
+    def note(self, name: str, x: Tensor, whole: ForwardPass | None) -> None:
+        if not tf.compat.v1.executing_eagerly_outside_functions():
+            self.placed.setdefault(name, x)
+        elif self.noted is not None and tf.executing_eagerly():
+            super().note(name, x.numpy(), whole)
+
+    def note_in_session(self, feeds: dict[Any, Any]) -> None:
+        for name, x in self.session.run(self.placed, feeds).items():
+            super().note(name, x, None)
+
+    def to_numpy(self, x: Tensor) -> np.ndarray:
+        return np.asarray(x)
+
+    def read_statistics(self, name: str) -> np.ndarray:
+        table = self.weights[name]
+        return np.asarray(self.session.run(table) if self.session else table.numpy())
+
+    def write_statistics(self, name: str, table: np.ndarray) -> None:
+        variable = self.weights[name]
+        if self.session:  # A graph that has run takes no new operation.
+            self.session.run(variable.initializer, {variable.initializer.inputs[1]: table})
+        else:
+            variable.assign(table)
+
     def cast(self, x: Tensor, dtype: str) -> Tensor:
         return tf.cast(x, dtype)
 
@@ -128,6 +170,15 @@ class TFOps(tf.Module):
     def clip(self, x: Tensor, low: float | None, high: float | None) -> Tensor:
         x = x if low is None else tf.maximum(x, low)
         return x if high is None else tf.minimum(x, high)
+
+    def minimum(self, x: Tensor, other: Tensor) -> Tensor:
+        return tf.minimum(x, other)
+
+    def abs(self, x: Tensor) -> Tensor:
+        return tf.abs(x)
+
+    def sign(self, x: Tensor) -> Tensor:
+        return tf.sign(x)
 
     def where(self, condition: Tensor, x: Tensor, otherwise: Any) -> Tensor:
         return tf.where(condition, x, otherwise)

@@ -1,6 +1,7 @@
 """The entity network in torch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,14 @@ from rllib_ext.ragged.rows import Rows, are_rows, read_numbered
 
 from ..encoder import ForwardPass, Segments
 from ..encoder.network import Network
+from ..encoder.recording import Recording
 from .torch_attention import attend
 from .torch_resident import Resident
 
 _DTYPES = {"float32": torch.float32, "float64": torch.float64, "int64": torch.int64}
 
 
-class TorchOps(nn.Module):
+class TorchOps(Recording, nn.Module):
     """Holds the network's weights, and binds `Ops`."""
 
     def __init__(self, network: Network) -> None:
@@ -31,6 +33,8 @@ class TorchOps(nn.Module):
             self.register_parameter(name, nn.Parameter(values))
         for name, constant in network.weights.constants.items():
             self.register_buffer(name, torch.from_numpy(constant), persistent=False)
+        for name, statistics in network.weights.statistics.items():
+            self.register_buffer(name, torch.from_numpy(statistics.initial()))
         self.register_buffer("anchor", torch.zeros(0), persistent=False)
         self.users_modules = nn.ModuleList(
             encoder for encoder in network.users_encoders if isinstance(encoder, nn.Module)
@@ -90,6 +94,18 @@ class TorchOps(nn.Module):
         assert found is not None
         return found
 
+    def statistics(self, name: str) -> Callable[[int], Tensor]:
+        return self.weight(name).unbind().__getitem__
+
+    def to_numpy(self, x: Tensor) -> np.ndarray:
+        return x.numpy(force=True)
+
+    def read_statistics(self, name: str) -> np.ndarray:
+        return self.to_numpy(self.weight(name))
+
+    def write_statistics(self, name: str, table: np.ndarray) -> None:
+        self.weight(name).copy_(torch.from_numpy(table))
+
     def cast(self, x: Tensor, dtype: str) -> Tensor:
         return x if x.dtype is _DTYPES[dtype] else x.to(_DTYPES[dtype])
 
@@ -122,6 +138,15 @@ class TorchOps(nn.Module):
 
     def clip(self, x: Tensor, low: float | None, high: float | None) -> Tensor:
         return x.clamp(low, high)
+
+    def minimum(self, x: Tensor, other: Tensor) -> Tensor:
+        return torch.minimum(x, other)
+
+    def abs(self, x: Tensor) -> Tensor:
+        return x.abs()
+
+    def sign(self, x: Tensor) -> Tensor:
+        return x.sign()
 
     def where(self, condition: Tensor, x: Tensor, otherwise: Any) -> Tensor:
         return torch.where(condition, x, otherwise)
@@ -169,6 +194,16 @@ class TorchOps(nn.Module):
 
     def attend(self, qkv: Tensor, segments: Segments, heads: int, width: int) -> Tensor:
         return attend(qkv, segments, heads, width)
+
+
+def scaling_of_format_1(model: nn.Module, prefix: str = "") -> dict[str, Tensor]:
+    """What a state of that format lacks: statistics that scale by the bounds, and never change."""
+    return {
+        f"{prefix}{path}.{name}": torch.from_numpy(replace(statistics, adapts=False).initial())
+        for path, ops in model.named_modules()
+        if isinstance(ops, TorchOps)
+        for name, statistics in ops.network.weights.statistics.items()
+    }
 
 
 def _segment_max(x: Tensor, owner: Tensor, count: int) -> Tensor:

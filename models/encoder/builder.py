@@ -1,5 +1,6 @@
 """From a layout's nodes to their encoders, bottom up."""
 
+from collections.abc import Collection
 from functools import singledispatchmethod
 
 from rllib_ext.errors import SpaceError
@@ -16,13 +17,14 @@ from .forward_pass import Field
 from .graphs import MessagePassing
 from .leaves import Coded, Image, Scaled, Unscaled, UsersOwn, image_shape
 from .lists import Bag, Pooled, Trigrams
-from .relative import RelativeToField, RelativeToRow
+from .relative import Origin, Relative
+from .statistics import Statistics
 from .weights import Weights
 
 
 class Builder:
     def __init__(
-        self, layout: Layout, options: Options, weights: Weights, skip: Path | None
+        self, layout: Layout, options: Options, weights: Weights, skip: Collection[Path]
     ) -> None:
         self.layout, self.options, self.weights, self.skip = layout, options, weights, skip
         #: Those in no other list: the entities that attend to each other.
@@ -31,6 +33,8 @@ class Builder:
         self.described: dict[Path, str] = {}
         #: By field, what it is measured from, in words.
         self.origins: dict[Path, str] = {}
+        #: The fields that are standardised.
+        self.numbers: dict[Path, Numbers] = {}
         self.users_own: list[UsersOwn] = []
         #: The lists that are only counted.
         self.bags: dict[Path, Bag] = {}
@@ -45,7 +49,7 @@ class Builder:
 
     def fields(self, node: Node, path: Path) -> list[Field]:
         """The encoders whose outputs, side by side, stand for `node`."""
-        if path == self.skip or (isinstance(node, Leaf) and not node.size):
+        if path in self.skip or (isinstance(node, Leaf) and not node.size):
             return []
         weights = self.weights.under(column_name(path))
         if path in self._factories:
@@ -65,11 +69,13 @@ class Builder:
 
     @_encode.register
     def _numbers(self, node: Numbers, path: Path, weights: Weights) -> list[Field]:
+        statistics = Statistics(node, self.options.standardize, keeps_zero=path in self._origins)
+        self.numbers[path] = node
         if path in self._origins:
-            return [self._relative(Scaled(weights, path, node), self._origins[path])]
+            return [self._relative(Scaled(weights, path, statistics), self._origins[path])]
         if image_shape(node):
-            return [Image(weights, path, node, self.options.width)]
-        return [Scaled(weights, path, node)]
+            return [Image(weights, path, statistics, self.options.width)]
+        return [Scaled(weights, path, statistics)]
 
     @_encode.register
     def _categories(self, node: Categories, path: Path, weights: Weights) -> list[Field]:
@@ -111,22 +117,25 @@ class Builder:
             self.outer_lists.append(graph)
         return [graph]
 
-    def _relative(self, field: Scaled, origin: str | int) -> Field:
+    def _relative(self, field: Scaled, given: str | int) -> Field:
         name, lists = column_name(field.path), _enclosing_lists(field.path)
-        if isinstance(origin, int):
-            if not lists or origin < 0:
-                raise SpaceError(f"{name} cannot be relative to row {origin}: it has no such row.")
-            self.origins[field.path] = f"row {origin}"
-            return RelativeToRow(field, lists[-1], origin)
-        path, leaf = self.layout.find(origin, Numbers, "The option 'relative'")
-        shared = _enclosing_lists(path)
+        if isinstance(given, int):
+            if not lists or given < 0:
+                raise SpaceError(f"{name} cannot be relative to row {given}: it has no such row.")
+            self.origins[field.path] = f"row {given}"
+            return Relative(field, Origin(field.path, lists[-1], given), lists[-1:])
+        path, leaf = self.layout.find(given, Numbers, "The option 'relative'")
+        shared, origin = _enclosing_lists(path), Origin(path)
+        self.origins[field.path] = column_name(path)
+        if shared != lists[: len(shared)]:
+            origin = Origin(path, shared.pop())
+            self.origins[field.path] += " in row 0"
         if leaf.size != field.width or shared != lists[: len(shared)]:
             raise SpaceError(
                 f"{name} cannot be relative to {column_name(path)}. The origin needs the same "
-                "size, and must lie outside any list that the field is not in."
+                "size, and may lie in at most one list that the field is not in."
             )
-        self.origins[field.path] = column_name(path)
-        return RelativeToField(field, path, lists[len(shared) :])
+        return Relative(field, origin, lists[len(shared) :])
 
 
 def _enclosing_lists(path: Path) -> list[Path]:

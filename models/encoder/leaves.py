@@ -1,59 +1,64 @@
 """Encoders of single columns."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from rllib_ext.errors import SpaceError
 from rllib_ext.ragged.leaves import Categories, Leaf, Numbers
-from rllib_ext.ragged.paths import Path, column_name
+from rllib_ext.ragged.paths import ROWS, Path, column_name
 
 from .forward_pass import ForwardPass
 from .ops import Ops, Tensor
+from .statistics import FLOAT_LIMIT, Row, Statistics
 from .weights import Initial, Linear, Weights
 
 #: More categories than this get a learned embedding in place of a one-hot code.
 MAX_ONE_HOT = 64
 MAX_CATEGORIES = 10_000_000
-_FLOAT_LIMIT = 1e38
 
 
 def signed_log(ops: Ops, x: Tensor) -> Tensor:
-    return ops.log1p(ops.clip(x, 0.0, None)) - ops.log1p(ops.clip(x * -1.0, 0.0, None))
+    return ops.sign(x) * ops.log1p(ops.abs(x))
 
 
 class Scaled:
-    """Numbers: to [-1, 1] by their bounds, or squashed logarithmically where they have none."""
+    """Numbers, standardised by their running `statistics`."""
 
-    def __init__(self, weights: Weights, path: Path, leaf: Numbers) -> None:
-        self.path, self.width = path, leaf.size
-        bounded = leaf.bounded.ravel()
-        low, high = (bound.ravel() for bound in leaf.effective_bounds)
-        centre, scale = (low + high) / 2, 2 / np.where(high > low, high - low, 2.0)
-        # Shift before rounding to float32, or Box(1e9, 1e9 + 10) would hold one value.
-        is_wide = not np.can_cast(leaf.stored_dtype, np.float32)
-        self.dtype = "float64" if is_wide else "float32"
-        self.centre = weights.constant("centre", centre, self.dtype) if centre.any() else None
-        self.scale = weights.constant("scale", scale, self.dtype) if (scale != 1).any() else None
-        self.squashes = not bounded.all()
-        self.bounded = weights.constant("bounded", bounded, "bool") if bounded.any() else None
+    def __init__(self, weights: Weights, path: Path, statistics: Statistics) -> None:
+        self.path, self.width = path, statistics.leaf.size
+        self.name, stored = weights.running(statistics), statistics.leaf.stored_dtype
+        self.dtype = "float32" if np.can_cast(stored, np.float32) else "float64"
+        #: Bytes, such as pixels, have no outliers, and there may be very many.
+        self.squashes = stored.itemsize > 1
 
     def __call__(self, forward: ForwardPass) -> Tensor:
-        x = self.read(forward)
-        return self.rescale(forward.ops, x - forward.ops.weight(self.centre) if self.centre else x)
+        return self.standardized(forward, self.read(forward, self.path))
 
-    def read(self, forward: ForwardPass) -> Tensor:
+    def read(self, forward: ForwardPass, path: Path) -> Tensor:
         ops = forward.ops
-        x = ops.cast(ops.reshape(forward.column(self.path), (-1, self.width)), self.dtype)
-        return ops.clip(x, -_FLOAT_LIMIT, _FLOAT_LIMIT) if self.squashes else x
+        return ops.cast(ops.reshape(forward.column(path), (-1, self.width)), self.dtype)
 
-    def rescale(self, ops: Ops, x: Tensor) -> Tensor:
-        """Scale differences from the centre, or from any other origin."""
-        x = ops.cast(x * ops.weight(self.scale) if self.scale else x, "float32")
+    def finite(self, forward: ForwardPass, path: Path) -> Tensor:
+        """As `read`, fit for taking differences."""
+        return forward.ops.clip(self.read(forward, path), -FLOAT_LIMIT, FLOAT_LIMIT)
+
+    def standardized(self, forward: ForwardPass, x: Tensor) -> Tensor:
+        ops = forward.ops
+        ops.note(self.name, x, None if ROWS in self.path else forward)
+        table = ops.statistics(self.name)
+        # Shift before rounding to float32, or Box(1e9, 1e9 + 10) would hold one value.
+        x = ops.cast(x - ops.cast(table(Row.CENTRE), self.dtype), "float32")
+        if self.dtype == "float64":
+            x = x - table(Row.REMAINDER)
+        x = x * table(Row.SCALE)
         if not self.squashes:
             return x
-        squashed = signed_log(ops, x)
-        return ops.where(ops.weight(self.bounded), x, squashed) if self.bounded else squashed
+        size = ops.minimum(ops.abs(x), table(Row.CEILING))
+        within = ops.minimum(size, table(Row.LINEAR))
+        squashed = ops.sign(x) * (within + ops.log1p(size - within))
+        return squashed * table(Row.GAIN) + table(Row.SHIFT)
 
 
 class Unscaled:
@@ -117,11 +122,13 @@ def image_shape(leaf: Numbers) -> tuple[int, int, int, bool] | None:
 class Image:
     """3 x 3 convolutions that halve the picture down to 8 x 8, then one dense layer."""
 
-    def __init__(self, weights: Weights, path: Path, leaf: Numbers, width: int) -> None:
-        shape = image_shape(leaf)
+    def __init__(self, weights: Weights, path: Path, statistics: Statistics, width: int) -> None:
+        shape = image_shape(leaf := statistics.leaf)
         assert shape
         height, across, channels, self.channels_first = shape
-        self.pixels = Scaled(weights, path, leaf)
+        self.pixels = Scaled(
+            weights, path, replace(statistics, channels=(channels, self.channels_first))
+        )
         self.shape = leaf.shape if self.channels_first else (height, across, channels)
         self.layers: list[tuple[str, str, int]] = []
         while len(self.layers) < 2 or max(height, across) > 8:

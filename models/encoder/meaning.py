@@ -16,6 +16,8 @@ from rllib_ext.ragged.leaves import Categories, Leaf, Numbers
 from rllib_ext.ragged.lists import Characters, ListNode
 from rllib_ext.ragged.paths import column_name
 
+from .weights import Weights
+
 if TYPE_CHECKING:
     from .network import EntityNetwork
 
@@ -86,6 +88,7 @@ def require_format_1_checksums(stored: list[int], network: "EntityNetwork") -> N
     """An RLModule's state of format 1 holds only a checksum of each space."""
     weights = network.weights
     constants = {k: v for k, v in weights.constants.items() if k != network.head.floor}
+    constants |= _format_1_scaling(network)
     scaling = sorted((name, value.tolist()) for name, value in constants.items())
     shapes = sorted((name, initial.shape) for name, initial in weights.trainable.items())
     fields = [(field.path, field.width) for field in network.root.fields if hasattr(field, "path")]
@@ -100,3 +103,20 @@ def require_format_1_checksums(stored: list[int], network: "EntityNetwork") -> N
     for checksum, (which, facts) in zip(stored, own.items(), strict=True):
         if checksum != crc32(repr(facts).encode()):
             raise FormatError(f"The checkpoint is for another space of {which}, or other options.")
+
+
+def _format_1_scaling(network: "EntityNetwork") -> dict[str, np.ndarray]:
+    """The constants by which that format scaled numbers. They are part of its checksum."""
+    weights = Weights()
+    for path, leaf in network.numbers.items():
+        own, bounded = weights.under(column_name(path)), leaf.bounded.ravel()
+        low, high = (bound.ravel() for bound in leaf.effective_bounds)
+        centre, scale = (low + high) / 2, 2 / np.where(high > low, high - low, 2.0)
+        dtype = "float32" if np.can_cast(leaf.stored_dtype, np.float32) else "float64"
+        if centre.any():
+            own.constant("centre", centre, dtype)
+        if (scale != 1).any():
+            own.constant("scale", scale, dtype)
+        if bounded.any():
+            own.constant("bounded", bounded, "bool")
+    return weights.constants

@@ -55,7 +55,9 @@ class EncoderNetwork(Network):
         super().__init__(layout, options)
         key, root = options.action_mask_key, layout.root
         has_mask = isinstance(root, Record) and key in root.children()
-        builder = Builder(layout, options, self.weights, skip=(key,) if has_mask else None)
+        skip = [(key,)] * has_mask + options.unseen_origins(layout)
+        builder = Builder(layout, options, self.weights, skip)
+        self.numbers, self.unseen = builder.numbers, skip
         self.root = Joined(builder.fields(root, ()) or [Ones(None)])
         self.users_encoders = [field.encoder for field in builder.users_own]
         self.described, self.origins, self.bags = builder.described, builder.origins, builder.bags

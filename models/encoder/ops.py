@@ -1,6 +1,6 @@
 """The operations that the encoder is written in."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
@@ -30,6 +30,12 @@ class Ops(Protocol):
     def weight(self, name: str) -> Tensor:
         """A weight or a constant that `Weights` declared."""
 
+    def statistics(self, name: str) -> Callable[[int], Tensor]:
+        """Gives the rows of a field's table of statistics."""
+
+    def note(self, name: str, x: Tensor, whole: Any) -> None:
+        """Show a field's values to whatever updates its statistics."""
+
     def cast(self, x: Tensor, dtype: str) -> Tensor:
         """To "float32", "float64" or "int64"."""
 
@@ -54,6 +60,12 @@ class Ops(Protocol):
         """(n, m) to (n, 1)."""
 
     def clip(self, x: Tensor, low: float | None, high: float | None) -> Tensor: ...
+
+    def minimum(self, x: Tensor, other: Tensor) -> Tensor: ...
+
+    def abs(self, x: Tensor) -> Tensor: ...
+
+    def sign(self, x: Tensor) -> Tensor: ...
 
     def where(self, condition: Tensor, x: Tensor, otherwise: Tensor | float) -> Tensor: ...
 

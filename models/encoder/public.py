@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import prod
 from typing import Any, NamedTuple
 
 from rllib_ext.errors import SettingError
@@ -17,6 +18,7 @@ from .network import ActingNetwork, EncoderNetwork
 from .observations import read_observations
 from .ops import Tensor
 from .padding import Places
+from .recording import follow
 from .unpadding import as_layout
 
 
@@ -94,7 +96,7 @@ class EncoderBase:
             raise SettingError(f"The option {name!r} is for the action head, not the encoder.")
         self.network = EncoderNetwork(parsed.layout(space), parsed)
         if parsed.tables:
-            self.network.padded = Layout(space, ignore=parsed.ignore)
+            self.network.padded = Layout(space, ignore=parsed.unpacked)
         #: The number of features for each observation.
         self.width = self.network.width
         return self.network
@@ -106,6 +108,21 @@ class EncoderBase:
             return Encoded(features, self.network, forward, (forward.count(None),))
         features = self.ops.reshape(features, (*leading, self.width))
         return Encoded(features, self.network, forward, leading)
+
+    def update_statistics(self, inputs: Any) -> None:
+        """Have the statistics that standardise numbers follow a batch.
+
+        Under `configure`, training does this by itself.
+
+        Args:
+            inputs: As for a call of the encoder.
+        """
+        self.ops.start_recording()
+        try:
+            count = prod(self.encode(inputs).features.shape[:-1])
+        finally:
+            samples = self.ops.take_samples()
+        follow([self.ops], [samples], count)
 
     def _columns(self, inputs: Any) -> tuple[ForwardPass, tuple[Any, ...]]:
         if (deferred := deferred_in(inputs)) and deferred.is_unchanged:

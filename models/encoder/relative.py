@@ -1,44 +1,50 @@
-"""Numbers measured from an origin: another field, or one row of their own list."""
+"""Numbers measured from an origin: another field, or one row of a list."""
+
+from dataclasses import dataclass
 
 from rllib_ext.ragged.paths import Path
 
 from .forward_pass import ForwardPass
 from .leaves import Scaled, signed_log
-from .ops import Ops, Tensor
+from .ops import Tensor
 
 
-class RelativeToField:
+@dataclass(frozen=True)
+class Origin:
+    """The field at `path`. With a `row`, its value in that row of the list `within`."""
+
+    path: Path
+    within: Path | None = None
+    #: Where the list is shorter, its last row serves.
+    row: int = 0
+
+
+class Relative:
     """`lists` leads from the origin's level down to the field's, outermost first."""
 
-    def __init__(self, field: Scaled, origin: Path, lists: list[Path]) -> None:
+    def __init__(self, field: Scaled, origin: Origin, lists: list[Path]) -> None:
         self.field, self.origin, self.lists = field, origin, lists
         self.width = 2 * field.width
 
     def __call__(self, forward: ForwardPass) -> Tensor:
-        ops = forward.ops
-        origin = ops.cast(
-            ops.reshape(forward.column(self.origin), (-1, self.field.width)), self.field.dtype
-        )
+        ops, field, within = forward.ops, self.field, self.origin.within
+        origin, present = field.finite(forward, self.origin.path), None
+        if within is not None:
+            segments = forward.segments(within)
+            # An empty list points at a row of zeros before the first.
+            present = ops.clip(segments.lengths, None, 1)
+            rows = (
+                segments.starts + ops.clip(segments.lengths, None, self.origin.row + 1)
+            ) * present
+            zeros = ops.cast(ops.reshape(ops.arange(field.width) * 0, (1, -1)), field.dtype)
+            origin = ops.gather(ops.concat([zeros, origin], axis=0), rows)
         for path in self.lists:
-            origin = ops.gather(origin, forward.segments(path).owner)
-        return _offsets(ops, self.field, self.field.read(forward) - origin)
-
-
-class RelativeToRow:
-    """The origin is row `row` of the list, or its last where the list is shorter."""
-
-    def __init__(self, field: Scaled, within: Path, row: int) -> None:
-        self.field, self.within, self.row = field, within, row
-        self.width = 2 * field.width
-
-    def __call__(self, forward: ForwardPass) -> Tensor:
-        ops, segments = forward.ops, forward.segments(self.within)
-        origins = segments.starts + ops.clip(segments.lengths - 1, None, self.row)
-        x = self.field.read(forward)
-        return _offsets(ops, self.field, x - ops.gather(x, ops.gather(origins, segments.owner)))
-
-
-def _offsets(ops: Ops, field: Scaled, differences: Tensor) -> Tensor:
-    """Also magnified, since what is near in a wide world would otherwise all look alike."""
-    scaled = field.rescale(ops, differences)
-    return ops.concat([scaled, signed_log(ops, scaled * 1000.0) * 0.25])
+            owner = forward.segments(path).owner
+            origin = ops.gather(origin, owner)
+            present = None if present is None else ops.gather(present, owner)
+        differences = field.finite(forward, field.path) - origin
+        if present is not None:  # With no origin, there is no difference.
+            differences = differences * ops.cast(ops.reshape(present, (-1, 1)), field.dtype)
+        scaled = field.standardized(forward, differences)
+        # Also magnified, since what is near in a wide world would otherwise all look alike.
+        return ops.concat([scaled, signed_log(ops, scaled * 1000.0) * 0.25])

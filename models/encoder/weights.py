@@ -1,12 +1,15 @@
 """Declarations of weights, which each framework then creates, and the layers made from them."""
 
 import re
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 
 from .ops import Ops, Tensor
+from .statistics import NAME, Statistics
 
 
 @dataclass(frozen=True)
@@ -19,17 +22,19 @@ class Initial:
 
 
 class Weights:
-    """Collects trainable weights and constants under names that every framework accepts."""
+    """Collects weights, constants and statistics under names that every framework accepts."""
 
     def __init__(self) -> None:
         self.trainable: dict[str, Initial] = {}
         self.constants: dict[str, np.ndarray] = {}
+        self.statistics: dict[str, Statistics] = {}
+        #: The same in every copy of a network, such as its target network.
+        self.origin = uuid4()
         self._prefix = ""
 
     def under(self, name: str) -> "Weights":
         """A view that adds to the same collection, with a longer prefix."""
-        view = Weights()
-        view.trainable, view.constants = self.trainable, self.constants
+        view = copy(self)
         view._prefix = self._prefix + re.sub(r"[^A-Za-z0-9]", "_", name.replace("[]", "_row")) + "/"
         return view
 
@@ -43,9 +48,14 @@ class Weights:
         self.constants[name] = np.array(value, dtype)
         return name
 
+    def running(self, statistics: Statistics) -> str:
+        name = self._unused(NAME)
+        self.statistics[name] = statistics
+        return name
+
     def _unused(self, name: str) -> str:
         name = self._prefix + name
-        while name in self.trainable or name in self.constants:
+        while name in self.trainable or name in self.constants or name in self.statistics:
             name += "_"
         return name
 

@@ -88,4 +88,7 @@ def _text(figures: dict[str, Any]) -> str:
             f"{name}: return {own['return_mean']:.3f}, wins {own['win_rate']:.1%}, loses "
             f"{own['loss_rate']:.1%} of {own['episodes']}"
         )
+    for name, own in figures.get("info", {}).items():
+        words = {"mean": "mean", "final_mean": "at the end"}
+        lines.append(f"info {name}: " + ", ".join(f"{words[key]} {own[key]:.4g}" for key in own))
     return "\n".join(lines)

@@ -10,13 +10,15 @@ from ray.rllib.env.env_context import EnvContext
 from rllib_ext.errors import InputError, SettingError
 from rllib_ext.models.options import FORMAT_VERSION, STORED
 from rllib_ext.rllib.configure import configure
+from rllib_ext.rllib.defaults import choose, chosen_options
 from rllib_ext.rllib.environments import env_factory, is_multi_agent, possible_agents
 from rllib_ext.rllib.heuristics import RANDOM
+from rllib_ext.rllib.probing import Probe, probe
 from rllib_ext.rllib.self_play import League
 
 from .experiment import Experiment, put
 from .search import probes, search_space
-from .settings import PatternMapping, algorithm_config, imported
+from .settings import PatternMapping, algorithm_config, imported, names_given
 
 
 def with_values(experiment: Experiment, values: Mapping[str, Any]) -> Experiment:
@@ -41,9 +43,13 @@ def league_of(experiment: Experiment) -> League | None:
 
 
 def make_config(
-    experiment: Experiment, has_many_agents: bool, version: int = FORMAT_VERSION
+    experiment: Experiment,
+    has_many_agents: bool,
+    found: Probe,
+    version: int = FORMAT_VERSION,
+    stored: Mapping[str, Any] | None = None,
 ) -> Any:
-    """`version` is the format under which a run that is resumed began."""
+    """A run that is resumed has the `version` under which it began, and `stored` defaults."""
     config = algorithm_config(experiment.run, experiment.config, version == 1).environment(
         experiment.env
     )
@@ -63,17 +69,13 @@ def make_config(
         if not isinstance(mapping, PatternMapping):
             raise SettingError("With a function as policy_mapping_fn, list the policies too.")
         config.multi_agent(policies=set(mapping.patterns.values()), policy_mapping_fn=mapping)
-    heuristics = {
-        key: script(name, f"heuristics.{key}") for key, name in experiment.heuristics.items()
-    }
-    options = dict(experiment.options)
-    if isinstance(options.get("encoders"), dict):
-        options["encoders"] = {
-            key: imported(name, "options.encoders") for key, name in options["encoders"].items()
-        }
+    if version > 1:
+        given = names_given(config, experiment.config)
+        choose(config, found, given | {f"options.{name}" for name in experiment.options}, stored)
+    options = chosen_options(config) | options_of(experiment)
     if version != FORMAT_VERSION:
         options[STORED] = {"format_version": version}
-    config = configure(config, heuristics=heuristics, **options)
+    config = configure(config, **options)
     try:
         config.copy().validate()
     except InputError:
@@ -81,6 +83,28 @@ def make_config(
     except (TypeError, ValueError) as error:
         raise SettingError(str(error).partition("\nTo suppress")[0]) from error
     return config
+
+
+def options_of(experiment: Experiment) -> dict[str, Any]:
+    """The keywords of `configure`."""
+    heuristics = {
+        key: script(name, f"heuristics.{key}") for key, name in experiment.heuristics.items()
+    }
+    options: dict[str, Any] = {"heuristics": heuristics, **experiment.options}
+    if isinstance(options.get("encoders"), dict):
+        options["encoders"] = {
+            key: name if callable(name) else imported(name, "options.encoders")
+            for key, name in options["encoders"].items()
+        }
+    return options
+
+
+def probe_of(experiment: Experiment, has_many_agents: bool) -> Probe:
+    """An experiment that places its environments in workers itself is not played here."""
+    config = make_config(experiment, has_many_agents, Probe())
+    placement = {"num_env_runners", "num_envs_per_env_runner"}
+    is_placed = config.num_env_runners and placement <= names_given(config, experiment.config)
+    return probe(config, plays=not is_placed)
 
 
 def agents_of(experiment: Experiment, version: int = FORMAT_VERSION) -> list[Any] | None:
@@ -101,4 +125,5 @@ def first_config(experiment: Experiment, env_config: Mapping[str, Any] | None = 
     experiment = with_values(experiment, probes(search_space(experiment))[0])
     if env_config is not None:
         experiment.config["env_config"] = dict(env_config)
-    return make_config(experiment, agents_of(experiment) is not None)
+    has_many_agents = agents_of(experiment) is not None
+    return make_config(experiment, has_many_agents, probe_of(experiment, has_many_agents))

@@ -53,7 +53,7 @@ def line_chart(
         parts.append(across(level, f'stroke="currentColor" stroke-dasharray="{dashes}"'))
         legend.append(f"<span><b>{sign}</b> {escape(name)} ({level:.2f})</span>")
     svg = (
-        f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="Return by '
+        f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="A chart by '
         f'steps">{"".join(parts)}</svg>'
     )
     return f'{svg}<div class="legend">{"".join(legend)}</div>'
@@ -61,7 +61,8 @@ def line_chart(
 
 def _ticks(low: float, high: float) -> np.ndarray:
     """Round numbers that enclose the range."""
-    low, high = (low, high) if high > low else (low - 1, high + 1)
+    if high - low <= 1e-9 * max(abs(low), abs(high), 1e-30):
+        low, high = low - max(abs(low) / 10, 1), high + max(abs(high) / 10, 1)
     power = 10 ** np.floor(np.log10((high - low) / 6))
     step = next(power * factor for factor in (1, 2, 5, 10) if (high - low) / (power * factor) <= 7)
     return np.asarray(np.arange(np.floor(low / step), np.ceil(high / step) + 1) * step + 0.0)

@@ -48,6 +48,7 @@ def evaluate(
     Returns:
         `episodes`, `episode_len_mean`, and `episode_return_` with `mean`, `std`, `stderr`, `min`
         and `max`. With many agents, `policies` has each one's return and rates of wins and losses.
+        `info` has each number in the infos, with its `mean` and its `final_mean` at episodes' ends.
     """
     for name, value in (
         ("episodes", episodes),

@@ -2,15 +2,25 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 _MOST_RECORDS = 2000
+#: Stands for an infinite divergence, which an update gives that leaves an action no chance.
+_HUGE_KL = 100.0
 #: By stage, its timers on the new stack in seconds, and on the old in milliseconds.
 _TIMERS = {
     "sampling": ("env_runner_sampling_timer", "sample", "sample_time_ms"),
     "learning": ("learner_update_timer", "learn_time_ms", "load_time_ms"),
     "replay buffer": ("replay_buffer_add_data_timer", "replay_buffer_sampling_timer"),
     "sending weights": ("synch_weights", "synch_weights_time_ms"),
+}
+#: By figure, its names in RLlib's results.
+_LEARNING = {
+    "entropy": ("entropy",),
+    "explained_variance": ("vf_explained_var",),
+    "kl": ("mean_kl_loss", "kl"),
+    "value_loss": ("vf_loss",),
 }
 
 
@@ -26,10 +36,35 @@ def record_of(result: Mapping[str, Any]) -> dict[str, Any]:
             for key, value in returns.items()
             if value is not None and math.isfinite(value)
         },
+        "learning": _learning(result),
+        "info": result.get("info_numbers", {}),
         "stages": _stages(result.get("timers", {}), sampled),
         "errors": result.get("errors", {}).get("count", 0),
         "restarts": _restarts(result),
     }
+
+
+def _learning(result: Mapping[str, Any]) -> dict[str, dict[str, float]]:
+    """By policy, those of `_LEARNING` that its algorithm reports."""
+    found: dict[str, dict[str, float]] = {}
+    for policy, own in (
+        result.get("learners") or result.get("info", {}).get("learner", {})
+    ).items():
+        own = own.get("learner_stats", own) if isinstance(own, Mapping) else {}
+        own = {
+            key: _HUGE_KL if key in _LEARNING["kl"] and value == math.inf else value
+            for key, value in own.items()
+        }
+        figures = {
+            name: float(f"{own[key]:.4g}")
+            for name, keys in _LEARNING.items()
+            for key in keys
+            if isinstance(own.get(key), Real) and math.isfinite(own[key])
+        }
+        if figures.get("kl") == 0:  # It is not measured.
+            del figures["kl"]
+        found |= {policy: figures} if figures else {}
+    return found
 
 
 def _restarts(result: Mapping[str, Any]) -> int:

@@ -1,6 +1,5 @@
 """What `rllib-ext check` finds out in random play."""
 
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 from math import prod
@@ -16,11 +15,18 @@ from rllib_ext.ragged.lists import ListNode
 from rllib_ext.ragged.node import Node
 from rllib_ext.ragged.paths import ROWS, Path, column_name
 from rllib_ext.rllib.configure import own_models_in
+from rllib_ext.rllib.defaults import described
 from rllib_ext.rllib.heuristics import RANDOM, shared_options
 from rllib_ext.rllib.playing import Lineup
 from rllib_ext.rollout.actors import Actor, Decision
 from rllib_ext.rollout.records import Waiting
 from rllib_ext.rollout.samplers import ModelSampler
+from rllib_ext.rollout.stopwatch import Stopwatch
+
+from .advice import on_environment
+
+#: With fewer steps, it says nothing of what never varied.
+_LEAST_STEPS = 100
 
 
 class _Tally:
@@ -49,14 +55,14 @@ class _Tally:
 
 def inspect(config: Any, steps: int) -> tuple[list[str], InputError | None]:
     """The lines to print, and the first fault of the environment."""
-    collector = Lineup(config, stand_in=RANDOM).collector(1, seed=0)
+    lineup = Lineup(config, stand_in=RANDOM)
+    collector = lineup.collector(1, seed=0)
     tallies, fault = {}, None
     for name, sampler in collector.samplers.items():
         if isinstance(sampler, ModelSampler):
             sampler.actor = tallies[name] = _Tally(sampler.actor, dict(walk(sampler.layout.root)))
-    env, spent = collector.envs.envs[0], [0.0]
-    for method in ("reset", "step"):
-        setattr(env, method, _timed(getattr(env, method), spent))
+    collector.envs.envs[0] = watch = Stopwatch(collector.envs.envs[0])
+    collector.start_surveys()
     try:
         collector.collect_steps(steps)
     except InputError as error:
@@ -68,29 +74,21 @@ def inspect(config: Any, steps: int) -> tuple[list[str], InputError | None]:
         if tally.count or len(tallies) == 1 or fault:
             sampler = collector.samplers[name]
             network = EntityNetwork(sampler.layout, sampler.actions, shared_options(config))
+            found = on_environment(collector.surveys[name], network.options, _LEAST_STEPS)
             lines += [
                 *([f"Policy {name}"] if len(tallies) > 1 else []),
                 *_describe(network, tally),
+                *(f"Note: {text}" for text in found.values() if name in lineup.learners()),
                 "",
             ]
     if any(own_models_in(config)):
         lines += ["That is the built-in encoder. A model of your own reads the fields its way.", ""]
+    lines += described(config)
     lines.append(
-        f"The environment alone makes {collector.env_steps / spent[0]:,.0f} steps a second."
+        f"The environment alone makes {collector.env_steps / watch.total:,.0f} steps a second."
     )
     verdict = "a fault" if fault else "every observation fit its space"
     return [*lines, f"In {collector.env_steps:,} steps of random play: {verdict}."], fault
-
-
-def _timed(method: Any, spent: list[float]) -> Any:
-    def timed(*args: Any, **kwargs: Any) -> Any:
-        started = time.perf_counter()
-        try:
-            return method(*args, **kwargs)
-        finally:
-            spent[0] += time.perf_counter() - started
-
-    return timed
 
 
 def _describe(network: EntityNetwork, tally: _Tally) -> Iterator[str]:

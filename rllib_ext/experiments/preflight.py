@@ -1,6 +1,7 @@
 """All that can be known of an experiment before a cluster starts. `check` and `train` share it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ray.rllib.env.env_runner_group import EnvRunnerGroup
@@ -8,11 +9,12 @@ from ray.rllib.env.env_runner_group import EnvRunnerGroup
 from rllib_ext.errors import SettingError
 from rllib_ext.models.options import FORMAT_VERSION
 from rllib_ext.rllib.api_stack import has_fast_sampler
+from rllib_ext.rllib.probing import Probe
 from rllib_ext.rllib.refusals import refuse_unsupported
 from rllib_ext.rllib.self_play import Matchmaker
 
 from . import search
-from .building import agents_of, make_config, script, with_values
+from .building import agents_of, make_config, probe_of, script, with_values
 from .experiment import Experiment
 from .settings import PatternMapping
 from .trial import checkpoint_settings
@@ -24,20 +26,32 @@ class Checked:
     has_many_agents: bool
     #: Of trials that between them hold every listed value of the searches.
     configs: list[Any]
+    #: By environment.
+    probes: dict[str, Probe]
 
 
-def preflight(experiment: Experiment, version: int = FORMAT_VERSION) -> Checked:
+def preflight(
+    experiment: Experiment,
+    version: int = FORMAT_VERSION,
+    probes: Mapping[str, Probe] | None = None,
+) -> Checked:
+    """A run that is resumed has the `version` and the `probes` with which it began."""
     goals, space = search.Goals(experiment.stop), search.search_space(experiment)
     checkpoint_settings(experiment)
     search.tune_config(experiment, space, seed=0)
     if experiment.baseline:
         script(experiment.baseline, "baseline")
-    agents_by_env, configs = dict[str, Any](), []
+    agents_by_env, configs, probes = dict[str, Any](), [], dict(probes or {})
     for values in search.probes(space):
         trial = with_values(experiment, values)
         if (key := repr((trial.env, trial.config.get("env_config")))) not in agents_by_env:
             agents_by_env[key] = agents_of(trial, version)
-        configs.append(config := make_config(trial, agents_by_env[key] is not None, version))
+        has_many_agents, env = agents_by_env[key] is not None, str(trial.env)
+        if env not in probes:
+            probes[env] = probe_of(trial, has_many_agents) if version > 1 else Probe()
+            if space or experiment.tune.get("num_samples", 1) > 1:  # Trials share the machine.
+                probes[env] = replace(probes[env], cores=1, gpus=0)
+        configs.append(config := make_config(trial, has_many_agents, probes[env], version))
         if has_fast_sampler(config):
             refuse_unsupported(config.get_evaluation_config_object())
         if isinstance(config.policy_mapping_fn, PatternMapping | Matchmaker):
@@ -47,7 +61,7 @@ def preflight(experiment: Experiment, version: int = FORMAT_VERSION) -> Checked:
     kinds = {agents is not None for agents in agents_by_env.values()}
     if len(kinds) > 1:
         raise SettingError("env: one search cannot mix environments of one agent and of many.")
-    return Checked(space, kinds.pop(), configs)
+    return Checked(space, kinds.pop(), configs, probes)
 
 
 def _require_mapped(agents: Any, config: Any) -> None:

@@ -22,11 +22,23 @@ class Progress(tune.Callback):
         #: By trial, the last that were known. An iteration in which no episode ends has none.
         self.returns: dict[str, dict[str, float]] = {}
         self.has_shown_traceback = False
+        #: By trial, the searched values that were last shown. PBT changes them.
+        self.values: dict[str, str] = {}
+        self.advised: set[tuple[str, str]] = set()
 
     def on_trial_result(
         self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any
     ) -> None:
         record = record_of(result)
+        name = f"trial {trial_number(trial.trial_id)}  " if self.name_trials else ""
+        values = "  ".join(map(_searched, trial.config.items()))
+        if values != self.values.get(trial.trial_id, ""):
+            self.values[trial.trial_id] = values
+            say(f"{name}{values}")
+        for key, text in result.get("advice", ()):
+            if (trial.trial_id, key) not in self.advised:
+                self.advised.add((trial.trial_id, key))
+                say(f"{name}Note: {text}")
         returns = self.returns[trial.trial_id] = record["returns"] or self.returns.get(
             trial.trial_id, {}
         )
@@ -55,11 +67,15 @@ class Progress(tune.Callback):
             ("restarts", "workers restarted"),
         ):
             notes += [f"{words} {record[key]:,}"] if record[key] else []
-        name = f"trial {trial_number(trial.trial_id)}  " if self.name_trials else ""
         say(
             f"{name}iteration {record['iteration']:<5d}{record['seconds']:6.0f} "
             f"s{record['steps']:>12,} steps{rate:>9,.0f} steps/s   {'  '.join(notes)}"
         )
+
+
+def _searched(pair: tuple[str, Any]) -> str:
+    key, value = pair
+    return f"{key.partition('.')[2] or key}={f'{value:.3g}' if isinstance(value, float) else value}"
 
 
 def _standings(league: dict[str, Any]) -> list[str]:

@@ -1,15 +1,17 @@
 """A run's `report.html`: one file, with no scripts and nothing to fetch."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from html import escape
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import yaml
+from ray.rllib.core import DEFAULT_MODULE_ID
 
 from rllib_ext.console import say
+from rllib_ext.rllib.defaults import shown
 from rllib_ext.rllib.heuristics import RANDOM, as_script
 from rllib_ext.rllib.playing import Lineup
 from rllib_ext.rllib.trained import Trained
@@ -22,6 +24,12 @@ Trials = Mapping[int, tuple[Path, dict[str, Any]]]
 
 #: A baseline makes do with the episodes that end within these seconds.
 _BASELINE_EPISODES, _BASELINE_SECONDS = 300, 3
+_LEARNING = {
+    "entropy": "Entropy",
+    "explained_variance": "Explained variance",
+    "kl": "KL divergence of an update",
+}
+_INFO = {"mean": "over all steps", "final_mean": "at the end of an episode"}
 _STYLE = """
 :root { color-scheme: light dark; }
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 820px; margin: 2em auto; padding: 0 1em; }
@@ -46,11 +54,8 @@ def write(run: Path, trials: Trials, with_baselines: bool) -> None:
         baselines = {}
     title = f"{experiment['run']} on {experiment['env']}"
     parts = [f"<h1>{escape(title)}</h1>", f"<p>{escape(run.name)}</p>", _trial_table(trials)]
-    curves: dict[str, dict[str, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
-    for number, (_, own) in trials.items():
-        for record in own["history"]:
-            for policy, value in record["returns"].items():
-                curves[policy][f"trial {number}"].append((record["steps"], value))
+    parts += _advice(trials)
+    curves = _curves(trials, lambda record: record["returns"])
     for policy, lines in sorted(curves.items()):
         heading = (
             f"Return of {policy}"
@@ -63,6 +68,9 @@ def write(run: Path, trials: Trials, with_baselines: bool) -> None:
         parts += [f"<h2>{escape(heading)}</h2>", line_chart(lines, levels)]
     if not curves:
         parts.append("<p>No episode has ended.</p>")
+    for figures in (_learning_figures, _info_figures):
+        for heading, lines in sorted(_curves(trials, figures).items()):
+            parts += [f"<h2>{escape(heading)}</h2>", line_chart(lines, {})]
     parts += _failures(trials)
     if manifest["league"]:
         parts += ["<h2>Self-play</h2>", _league_table(manifest["league"])]
@@ -73,12 +81,53 @@ def write(run: Path, trials: Trials, with_baselines: bool) -> None:
         allow_unicode=True,
     )
     parts += ["<h2>The best trial's experiment</h2>", f"<pre>{escape(settings)}</pre>"]
+    if defaults := manifest.get("defaults"):
+        text = yaml.safe_dump(shown(defaults), sort_keys=False, default_flow_style=None)
+        parts += ["<h2>The settings that were chosen for it</h2>", f"<pre>{escape(text)}</pre>"]
     head = (
         '<meta charset="utf-8"><meta name="viewport" '
         f'content="width=device-width"><title>{escape(title)}</title><style>{_STYLE}</style>'
     )
     page = f'<!doctype html>\n<html lang="en">{head}\n' + "\n".join(parts) + "</html>\n"
     write_whole(run / "report.html", page)
+
+
+def _curves(
+    trials: Trials, figures: Callable[[Any], Mapping[str, float]]
+) -> dict[str, dict[str, list[tuple[float, float]]]]:
+    """By the names that `figures` gives for a record, each trial's line."""
+    curves: dict[str, dict[str, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
+    for number, (_, own) in trials.items():
+        for record in own["history"]:
+            for name, value in figures(record).items():
+                curves[name][f"trial {number}"].append((record["steps"], value))
+    return curves
+
+
+def _learning_figures(record: Mapping[str, Any]) -> dict[str, float]:
+    return {
+        heading + f" of {policy}" * (policy != DEFAULT_MODULE_ID): own[name]
+        for policy, own in record.get("learning", {}).items()
+        for name, heading in _LEARNING.items()
+        if name in own
+    }
+
+
+def _info_figures(record: Mapping[str, Any]) -> dict[str, float]:
+    return {
+        f"{name} in info, {_INFO[kind]}": value
+        for name, own in record.get("info", {}).items()
+        for kind, value in own.items()
+    }
+
+
+def _advice(trials: Trials) -> list[str]:
+    items = [
+        f"<li>{f'Trial {number}: ' * (len(trials) > 1)}{escape(text)}</li>"
+        for number, (_, own) in trials.items()
+        for text in own.get("advice", {}).values()
+    ]
+    return ["<h2>What may hold learning back</h2>", "<ul>", *items, "</ul>"] if items else []
 
 
 def _failures(trials: Trials) -> list[str]:

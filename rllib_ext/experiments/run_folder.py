@@ -1,10 +1,13 @@
 """The files of a run that are not Tune's."""
 
+import json
 import shutil
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from rllib_ext.errors import InputError
-from rllib_ext.rllib.checkpoints import checkpoints_by_trial
+from rllib_ext.rllib.checkpoints import MANIFEST, checkpoints_by_trial
 
 RUN_FILE = "run.json"
 #: Below this many free bytes, a disk counts as full.
@@ -22,11 +25,21 @@ def write_whole(path: Path, text: str) -> None:
 
 
 def prune(run: Path, trial: int, keep: int) -> None:
-    """Tune counts only the checkpoints since the run was last resumed."""
+    """Leave the `keep` newest checkpoints, and the one with the best score."""
     folders = checkpoints_by_trial(run).get(trial, [])
+    best = best_of(folders)
     for folder in folders[keep:]:
-        if folder.parent != folders[0].parent:
+        if folder != best:
             shutil.rmtree(folder)
+
+
+def best_of(folders: Sequence[Path]) -> Path | None:
+    """Of checkpoints with the newest first, by the scores in their manifests."""
+    scores = {}
+    for folder in folders:
+        with suppress(OSError, KeyError, TypeError, ValueError):  # One that is damaged has none.
+            scores[folder] = float(json.loads((folder / MANIFEST).read_bytes())["score"])
+    return max(scores, key=scores.__getitem__, default=None)
 
 
 def require_free_space(*folders: Path) -> None:

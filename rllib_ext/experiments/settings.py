@@ -103,6 +103,19 @@ def algorithm_config(run: str, given: Mapping[str, Any], is_of_format_1: bool = 
     return config
 
 
+def names_given(config: Any, given: Mapping[str, Any]) -> set[str]:
+    """The attributes of `config` that a file sets, and as `attribute.key` the keys in them."""
+    names = set()
+    for key, value in _renamed(given).items():
+        is_modules = key == "model_config" or (
+            key == "model" and config.enable_rl_module_and_learner
+        )
+        attribute = "_model_config" if is_modules else _ATTRIBUTES.get(key, key)
+        names.add(attribute)
+        names |= {f"{attribute}.{own}" for own in value} if isinstance(value, dict) else set()
+    return names
+
+
 def _refuse(algorithm: str, new_stack: bool, key: str, value: Any) -> None:
     """What only a file shows, a default that it spells out, and what RLlib would refuse first.
 

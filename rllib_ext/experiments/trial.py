@@ -21,6 +21,8 @@ from ray.tune.utils.util import flatten_dict, unflatten_dict
 from rllib_ext.errors import InputError
 from rllib_ext.models.options import FORMAT_VERSION
 from rllib_ext.rllib.checkpoints import read_manifest, write_manifest
+from rllib_ext.rllib.chosen import choices_of
+from rllib_ext.rllib.probing import Probe
 from rllib_ext.rllib.stacks import stack_of
 from rllib_ext.validation import Positive, validate_section
 
@@ -30,9 +32,12 @@ from .history import record_of, with_record
 from .run_folder import trial_number
 from .scores import Scores
 from .search import STEPS, Goals, objective
+from .watching import Watcher
 
 #: The searched values as they are. The manifest has them as JSON.
 _VALUES_FILE = "values.pkl"
+#: A policy that beats all that were saved is saved so many times sooner.
+_SOONER = 6
 
 
 @dataclass
@@ -52,6 +57,8 @@ class Plan:
 
     experiment: Experiment
     has_many_agents: bool
+    #: By environment.
+    probes: dict[str, Probe]
     source_folders: list[str]
     #: By trial, the checkpoint that it continues from.
     resumed: dict[int, Path]
@@ -79,12 +86,12 @@ class Trial(tune.Trainable):
         return type(plan.experiment.run.upper(), (cls,), {"plan": plan})
 
     @classmethod
-    def algorithm_config(cls, values: dict[str, Any]) -> Any:
+    def algorithm_config(cls, values: dict[str, Any], defaults: Any = None) -> Any:
         searched = {key: value for key, value in values.items() if "." in key or key == "env"}
         plan = cls.plan
-        config = make_config(
-            with_values(plan.experiment, searched), plan.has_many_agents, plan.version
-        )
+        experiment = with_values(plan.experiment, searched)
+        probe = plan.probes[str(experiment.env)]
+        config = make_config(experiment, plan.has_many_agents, probe, plan.version, defaults)
         if hasattr(config, "store_buffer_in_checkpoints"):
             given = plan.experiment.config
             config.store_buffer_in_checkpoints |= "store_buffer_in_checkpoints" not in given
@@ -105,15 +112,17 @@ class Trial(tune.Trainable):
         #: Of the failures that environments had before the trial was last restored.
         self.earlier_failures, self.first_traceback = 0, ""
         self.last_result: dict[str, Any] = {}
-        self.saved_at = time.monotonic()
+        self.saved_at, self.best_saved = time.monotonic(), -math.inf
         try:
             resumed = self.plan.resumed.get(trial_number(self.trial_id))
             # PBT may have changed its values. Later, Tune brings it back with others again.
             if resumed and (self._storage is None or self._storage.current_checkpoint_index < 0):
                 self.values = stored_values(resumed)
-            settings = self.algorithm_config(self.values)
+            defaults = read_manifest(resumed).get("defaults") if resumed else None
+            settings = self.algorithm_config(self.values, defaults)
             self.scores = Scores(settings)
             self.algo = _quiet_algorithm(settings, self.logdir)
+            self.watcher = Watcher(self.algo)
             if resumed:
                 self.load_checkpoint(str(resumed))
                 self._iteration, self._time_total = self.algo.iteration, self.history[-1]["seconds"]
@@ -157,17 +166,20 @@ class Trial(tune.Trainable):
             if self.mode == "max"
             else -score
         )
-        self.history = with_record(self.history, record_of(result))
         result["done"] = self.goals.reached(result)
+        if numbers := self.watcher.info_means(at_once=result["done"]):
+            result["info_numbers"] = numbers
+        self.history = with_record(self.history, record_of(result))
+        self.watcher.update(self.history, at_once=result["done"])
+        result["advice"] = list(self.watcher.advice.items())
         self.last_result = {
             key: value.item() if isinstance(value, np.generic) else value
             for key, value in flatten_dict(result).items()
             if isinstance(value, Real)
         }
-        is_due = (
-            time.monotonic() - self.saved_at >= checkpoint_settings(self.plan.experiment).every_s
-        )
-        return result | {"should_checkpoint": is_due}
+        every_s = checkpoint_settings(self.plan.experiment).every_s
+        every_s /= _SOONER if result["score"] > self.best_saved else 1
+        return result | {"should_checkpoint": time.monotonic() - self.saved_at >= every_s}
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
         if self.failure:
@@ -184,6 +196,8 @@ class Trial(tune.Trainable):
                 "last_result": self.last_result,
                 "history": self.history,
                 "first_traceback": self.first_traceback,
+                "defaults": choices_of(self.algo.config).get("values"),
+                "advice": self.watcher.advice,
                 "league": self.league.standings if self.league else None,
             }
             write_manifest(folder, as_json(facts))
@@ -193,6 +207,7 @@ class Trial(tune.Trainable):
                 f"Cannot write a checkpoint: {error}. The earlier ones are kept."
             ) from error
         self.saved_at = time.monotonic()
+        self.best_saved = max(self.best_saved, self.last_result.get("score", -1e30))
 
     def load_checkpoint(self, checkpoint: Any) -> None:
         if self.failure:

@@ -5,6 +5,7 @@ import os
 import sys
 import tempfile
 from contextlib import redirect_stdout
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,16 @@ from rllib_ext.console import say
 from rllib_ext.errors import DamagedError, DivergenceError, InputError, SettingError
 from rllib_ext.models.options import FORMAT_VERSION
 from rllib_ext.rllib.checkpoints import checkpoints_by_trial, newest_by_trial
+from rllib_ext.rllib.chosen import choices_of
+from rllib_ext.rllib.defaults import described, shown
+from rllib_ext.rllib.probing import Probe
 
 from . import cluster, report, search
 from .experiment import Experiment
 from .interrupts import Interrupt, children_outlast_hangups
 from .preflight import preflight
 from .progress import Progress
-from .run_folder import RUN_FILE, prune, require_free_space, trial_number, write_whole
+from .run_folder import RUN_FILE, best_of, prune, require_free_space, trial_number, write_whole
 from .trial import Plan, Trial, checkpoint_settings, stored_values
 
 
@@ -44,7 +48,11 @@ class Session:
     ) -> None:
         self.experiment, self.folders, self.out, self.facts = experiment, folders, out, facts
         version = facts.get("format_version", FORMAT_VERSION)
-        checked = preflight(experiment, version)
+        probes = {env: Probe(**own) for env, own in facts.get("probes", {}).items()}
+        checked = preflight(experiment, version, probes)
+        self.first_config = checked.configs[0]
+        facts["probes"] = {env: asdict(own) for env, own in checked.probes.items()}
+        facts.setdefault("defaults", shown(choices_of(self.first_config).get("values", {})))
         self.keep, self.space = checkpoint_settings(experiment).keep, checked.space
         suffix = f"_resumed_{facts['resumes']:04d}" if facts["resumes"] else ""
         self.tune_config = search.tune_config(
@@ -59,7 +67,9 @@ class Session:
                 f"Every checkpoint of trial {trial} in {out} is damaged, so it cannot be resumed. "
                 "Restore one, or remove them all to start that trial afresh."
             )
-        plan = Plan(experiment, checked.has_many_agents, folders, resumed, version=version)
+        plan = Plan(
+            experiment, checked.has_many_agents, checked.probes, folders, resumed, version=version
+        )
         if scheduler := self.tune_config.scheduler:
             scheduler.continue_in(
                 out, {trial: stored_values(path) for trial, path in resumed.items()}
@@ -88,7 +98,7 @@ class Session:
                     require_free_space(*disks)
                 # Still connected, since Ray removes a job's files once it is not.
                 if trials := newest_by_trial(self.out):
-                    say(f"Checkpoint: {max(trials.values(), key=lambda pair: pair[1]['score'])[0]}")
+                    self._name_checkpoints(trials)
                     report.write(
                         self.out, trials, with_baselines=not failed and not interrupt.asked
                     )
@@ -104,6 +114,13 @@ class Session:
             raise InputError(count + _explained(failed[0], trials))
         return interrupt.asked
 
+    def _name_checkpoints(self, trials: report.Trials) -> None:
+        last = max(trials.values(), key=lambda pair: pair[1]["score"])[0]
+        say(f"Checkpoint: {last}")
+        kept = [folder for own in checkpoints_by_trial(self.out).values() for folder in own]
+        if (best := best_of([last, *kept])) != last:
+            say(f"An earlier one scored better in training: {best}")
+
     def _fit(self, interrupt: Interrupt, verbose: bool) -> list[Any]:
         several = bool(self.space) or self.tune_config.num_samples > 1
         run_config = tune.RunConfig(
@@ -112,10 +129,12 @@ class Session:
             stop=interrupt,
             callbacks=[Progress(several), Pruning(self.out, self.keep), interrupt],
             verbose=int(verbose),
-            checkpoint_config=tune.CheckpointConfig(num_to_keep=self.keep, checkpoint_at_end=True),
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=True),
         )
         env = "each env" if "env" in self.space else self.experiment.env
         say(f"Training {self.experiment.run} on {env} in {self.out}")
+        if not self.facts["resumes"] and (lines := described(self.first_config)):
+            say("\n".join(lines))
         tuner = tune.Tuner(
             self.trainable,
             param_space=self.space,

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from rllib_ext.errors import SettingError
-from rllib_ext.rllib.playing import Lineup, Mapper, summary
+from rllib_ext.rllib.playing import Lineup, Mapper, scored
 
 MAX_FRAMES = 2000
 
@@ -53,10 +53,7 @@ def record(lineup: Lineup, episodes: int, seed: int, path: Path) -> dict[str, An
     camera = collector.observer
     assert isinstance(camera, _Camera)
     camera.env, camera.episodes_left = collector.envs.envs[0], episodes
-    try:
-        figures = summary(collector.collect_episodes(episodes))
-    finally:
-        collector.envs.close()
+    figures = scored(collector, episodes)
     rate = (getattr(camera.env, "metadata", None) or {}).get("render_fps") or 10
     first, *others = camera.frames
     first.save(path, save_all=True, append_images=others, duration=max(1000 / rate, 20), loop=0)

@@ -3,9 +3,11 @@
 import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rllib_ext.rollout.return_scale import ReturnScale
 from rllib_ext.rollout.samplers import ModelSampler
 
 
@@ -33,7 +35,14 @@ class ApiStack(ABC):
 
     @abstractmethod
     def prepare_learners(self, algo: Any) -> None:
-        """For packed observations, once `algo` is set up or has another policy."""
+        """For packed and standardised steps, once `algo` is set up or has another policy."""
+
+    @abstractmethod
+    def return_scales(self, algo: Any) -> dict[str, ReturnScale]:
+        """By policy. Empty where nothing is standardised."""
+
+    @abstractmethod
+    def set_return_scales(self, algo: Any, scales: dict[str, ReturnScale]) -> None: ...
 
     @abstractmethod
     def watch_learner_threads(self, algo: Any) -> Callable[[], None]:
@@ -59,12 +68,17 @@ class ApiStack(ABC):
     def live_policy(self, algo: Any, policy_id: str) -> Any:
         """With the learner's newest weights."""
 
+    def unchanging(self, policy: Any) -> AbstractContextManager[Any]:
+        """Meanwhile, no thread learns on a `live_policy`."""
+        return nullcontext()
+
     @abstractmethod
     def stored_policy(self, folder: Path, policy_id: str, spaces: tuple[Any, Any] | None) -> Any:
         """From a checkpoint, for its own spaces or for `spaces`."""
 
     @abstractmethod
-    def weights_of(self, policy: Any) -> Any: ...
+    def weights_of(self, policy: Any) -> dict[str, Any]:
+        """By name."""
 
     @abstractmethod
     def sampler(

@@ -1,5 +1,6 @@
 """Gives an AlgorithmConfig the entity model and the fast sampler."""
 
+import inspect
 import logging
 import os
 from collections.abc import Callable, Mapping
@@ -8,8 +9,10 @@ from typing import Any, TypeVar, Unpack
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.sac import SACConfig
+from ray.rllib.connectors.env_to_module import MeanStdFilter
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.utils import force_list
 
 from rllib_ext.errors import SettingError, suggestion
 from rllib_ext.models.options import (
@@ -24,6 +27,8 @@ from rllib_ext.models.q_modules import EntityDQNModule, EntitySACModule
 from rllib_ext.models.rl_module import EntityModuleBase, EntityRLModule
 from rllib_ext.rollout.heuristics import HeuristicPolicy
 
+from .chosen import follow_changes
+from .environments import as_rllib_takes
 from .heuristics import ScriptedModule, add_heuristics, policy_specs, scripts
 from .new_stack.learners import LEARNERS
 from .new_stack.runner import ColumnarEnvRunner, ColumnarMultiAgentEnvRunner, ColumnarRunner
@@ -67,11 +72,15 @@ def configure(
     if not isinstance(config, AlgorithmConfig):
         raise SettingError(f"configure takes an AlgorithmConfig, not a {type(config).__name__}.")
     config, given = config.copy(copy_frozen=False), dict(options)
+    follow_changes(config)
     _require_pairing(config)
     new_stack = config.enable_env_runner_and_connector_v2
     supervise(config)
+    config.env = as_rllib_takes(config.env)
     add_heuristics(config, heuristics or {})
     are_own = own_models_in(config)
+    if not any(are_own) and given.get("standardize", True):
+        _drop_mean_std_filter(config)
     if any(are_own) and (reason := need_for_rllibs_sampler(config, given)):
         return _keeping_rllibs_sampler(config, given, reason)
     if all(are_own) and (unused := sorted(given.keys() - {STORED, *SPACE_OPTIONS})):
@@ -98,12 +107,26 @@ def own_models_in(config: Any) -> list[bool]:
     return (_own_modules if config.enable_rl_module_and_learner else _own_models)(config)
 
 
+def _drop_mean_std_filter(config: Any) -> None:
+    """The entity model does that filter's work, for lists too."""
+    if config.observation_filter in ("MeanStdFilter", "ConcurrentMeanStdFilter"):
+        config.observation_filter = "NoFilter"
+    if build := config._env_to_module_connector:
+        try:
+            made = force_list(build(*[None] * min(len(inspect.signature(build).parameters), 3)))
+        except Exception:  # It needs an environment, so it is some other, which is refused later.
+            return
+        if made and all(type(connector) is MeanStdFilter for connector in made):
+            config._env_to_module_connector = None
+
+
 def _keeping_rllibs_sampler(config: Config, options: dict[str, Any], reason: str) -> Config:
-    if unused := sorted(options.keys() - {STORED}):
+    if unused := sorted(options.keys() - {STORED, "standardize"}):
         raise SettingError(f"The options {unused} need the fast sampler, which {reason} rules out.")
     if config.enable_env_runner_and_connector_v2 and scripts(config):
         raise SettingError(f"Heuristics need the fast sampler, which {reason} rules out.")
     logger.warning("Because of %s, your model runs on RLlib's own sampler.", reason)
+    setattr(config, OPTIONS_ATTRIBUTE, space_options(own_options(config) | options))
     settle(config)
     register()
     return config

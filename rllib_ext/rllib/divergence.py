@@ -1,19 +1,22 @@
 """Whether a policy's weights can still give finite outputs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 import tree
 
+from rllib_ext.models.encoder import statistics
+
 #: The product of two larger numbers would be infinite in float32.
 _LARGEST = 1e19
 
 
-def are_finite(weights: Any) -> bool:
-    """`weights` is any nesting of arrays."""
-    arrays = map(np.asarray, tree.flatten(weights))
+def are_finite(weights: Mapping[str, Any]) -> bool:
+    """Statistics are in the environment's units, so they may be of any size."""
+    learned = [own for name, own in weights.items() if statistics.NAME not in str(name)]
+    arrays = map(np.asarray, tree.flatten(learned))
     return all(
         np.abs(array).max(initial=0) < _LARGEST for array in arrays if array.dtype.kind == "f"
     )

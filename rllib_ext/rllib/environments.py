@@ -27,6 +27,21 @@ _MAPPING_TRIES = 32
 _CONFIG_NAME = re.compile(r"(^|_)(config|conf|cfg|ctx|context)_*$")
 
 
+class EnvMaker:
+    """RLlib takes an environment's class, but no function. A subclass stands for its `function`."""
+
+    function: Callable[..., Any]
+
+    def __new__(cls, context: EnvContext) -> Any:
+        return make_env(cls, context)
+
+
+def as_rllib_takes(env: Any) -> Any:
+    if not callable(env) or inspect.isclass(env):
+        return env
+    return type(getattr(env, "__name__", "env"), (EnvMaker,), {"function": staticmethod(env)})
+
+
 def env_factory(config: Any) -> Callable[[EnvContext], Any]:
     """Makes one environment. That may be a vector environment of all of a worker's copies."""
     mode = getattr(config.gym_env_vectorize_mode, "value", config.gym_env_vectorize_mode)
@@ -69,6 +84,8 @@ def make_env(spec: Any, context: EnvContext, copies: int = 1, wants_vector: bool
     """From a registered name, a Gymnasium id, `module:name`, a class or a function."""
     if spec is None:
         raise SettingError("No environment is set. Call config.environment(...).")
+    if inspect.isclass(spec) and issubclass(spec, EnvMaker):
+        spec = spec.function
     if isinstance(spec, str):
         if spec.startswith(bundled.JAX_SUITES):
             return bundled.make_jax(spec, context, copies)

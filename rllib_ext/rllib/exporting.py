@@ -45,6 +45,11 @@ def export(source: Source, path: str | os.PathLike[str], *, policy_id: str | Non
     """
     trained = Trained(source)
     policy = trained.policy(trained.policy_id(policy_id))
+    with trained.stack.unchanging(policy):
+        return _write_whole(Path(path), _checked_file(trained, policy))
+
+
+def _checked_file(trained: Trained, policy: Any) -> bytes:
     sampler = trained.sampler(policy, explore=False, compiled=False)
     live, distribution, session = trained.stack.exportable(policy, trained.config)
     if (network := network_in(live)) is None:
@@ -78,7 +83,7 @@ def export(source: Source, path: str | os.PathLike[str], *, policy_id: str | Non
     onnx.helper.set_model_props(model, {METADATA_KEY: json.dumps(description)})
     data = model.SerializeToString()
     _compare(ExportedPolicy.load(data), sampler, type(live).__name__)
-    return _write_whole(Path(path), data)
+    return bytes(data)
 
 
 def _compare(exported: ExportedPolicy, sampler: Any, name: str) -> None:

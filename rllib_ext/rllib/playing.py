@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from gymnasium.vector import VectorEnv
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 
@@ -14,9 +15,11 @@ from rllib_ext.errors import SettingError
 from rllib_ext.rollout.collector import MAX_EPISODE_STEPS, Collector, Rollout
 from rllib_ext.rollout.episode_table import completed, joined_tallies
 from rllib_ext.rollout.groups import Observer
+from rllib_ext.rollout.info_numbers import InfoNumbers, means
 from rllib_ext.rollout.records import AgentID, Episode, PolicyID, Score
 from rllib_ext.rollout.samplers import PolicySampler
 
+from .chosen import choices_of
 from .collecting import Environments
 from .heuristics import RANDOM, Script, scripted_sampler, scripts
 from .self_play import Matchmaker
@@ -92,7 +95,8 @@ class Lineup:
         self, copies: int, seed: int, observer: Callable[[Any, int], Mapper] = Mapper
     ) -> Collector:
         config = self.config.copy(copy_frozen=False)
-        config.num_envs_per_env_runner, config.clip_rewards = min(copies, _MOST_COPIES), None
+        most = choices_of(config).get("probe", {}).get("most_copies") or _MOST_COPIES
+        config.num_envs_per_env_runner, config.clip_rewards = min(copies, most, _MOST_COPIES), None
         fixed = scripts(config)
         if self.opponent:
             matchmaker = config.policy_mapping_fn
@@ -106,6 +110,8 @@ class Lineup:
             config.policy_mapping_fn = Matchmaker(matchmaker.sides, [self.opponent])
             fixed.setdefault(RANDOM, RANDOM)
         envs = Environments(config, EnvContext(config.env_config, 0, num_workers=0))
+        if isinstance(envs.first, VectorEnv):  # It may have a number of copies of its own.
+            config.num_envs_per_env_runner = envs.first.num_envs
         mapper = observer(config, seed)
         spaces = envs.spaces(lambda agent: mapper.map(agent, mapper.new_view()))
         samplers: dict[str, PolicySampler] = {}
@@ -128,10 +134,7 @@ class Lineup:
 
     def play(self, episodes: int, seed: int = 0) -> dict[str, Any]:
         collector = self.collector(episodes, seed)
-        try:
-            return summary(collector.collect_episodes(episodes))
-        finally:
-            collector.envs.close()
+        return scored(collector, episodes)
 
     def play_briefly(self, episodes: int, seconds: float) -> dict[str, Any] | None:
         """As `play`, with fewer episodes where they are long, and None where not one ends."""
@@ -144,6 +147,17 @@ class Lineup:
         finally:
             collector.envs.close()
         return summary(*rollouts) if ended else None
+
+
+def scored(collector: Collector, episodes: int) -> dict[str, Any]:
+    """The figures of so many episodes, after which the environments are closed."""
+    collector.info_numbers = numbers = InfoNumbers(exact=True)
+    try:
+        rollout = collector.collect_episodes(episodes)
+    finally:
+        collector.envs.close()
+    infos = means(numbers.take(set(completed(rollout.episodes)["id"].tolist())))
+    return summary(rollout) | ({"info": infos} if infos else {})
 
 
 def summary(*rollouts: Rollout) -> dict[str, Any]:

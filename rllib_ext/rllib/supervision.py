@@ -5,19 +5,26 @@ would keep. So a few methods of `Algorithm` are wrapped, and pass through for ot
 """
 
 from collections.abc import Callable
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from typing import Any
 
 from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms.ppo import ppo
 from ray.tune import tune
 
 from rllib_ext.local_ray import start_unless_given
 
 from .api_stack import has_fast_sampler
+from .chosen import follow_changes
+from .old_stack.units import train_one_step
 from .supervisor import Supervisor
 
 _MARK = "_rllib_ext"
-_METHODS = "setup train add_module get_module get_state set_state save_checkpoint save_to_path"
+_METHODS = """
+setup train add_module add_policy get_module get_state set_state __getstate__ __setstate__
+save_checkpoint save_to_path
+"""
 
 
 class Mark:
@@ -46,7 +53,16 @@ def supervise(config: Any) -> None:
 def install() -> None:
     for name in _METHODS.split():
         setattr(Algorithm, name, _wrapped(getattr(Algorithm, name)))
-    plain_start = tune._ray_auto_init
+    for name in ("train_one_step", "multi_gpu_train_one_step"):
+        setattr(ppo, name, partial(_ppo_step, getattr(ppo, name)))
+    plain_validate, plain_start = AlgorithmConfig.validate, tune._ray_auto_init
+
+    @wraps(plain_validate)
+    def validate(config: Any) -> None:
+        follow_changes(config)
+        plain_validate(config)
+
+    AlgorithmConfig.validate = validate
 
     def start_for_tune(*args: Any, **kwargs: Any) -> None:
         start_unless_given()
@@ -55,18 +71,26 @@ def install() -> None:
     tune._ray_auto_init = start_for_tune
 
 
+def _ppo_step(own: Callable[..., Any], algo: Any, *args: Any) -> Any:
+    return train_one_step(own, algo, *args) if supervisor_of(algo) else own(algo, *args)
+
+
 def _wrapped(method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
     def wrapper(algo: Any, *args: Any, **kwargs: Any) -> Any:
         supervisor = supervisor_of(algo)
         if supervisor is None:
             return method(algo, *args, **kwargs)
-        return getattr(supervisor, method.__name__)(method.__get__(algo), *args, **kwargs)
+        return getattr(supervisor, method.__name__.strip("_"))(
+            method.__get__(algo), *args, **kwargs
+        )
 
     return wrapper
 
 
 def supervisor_of(algo: Any) -> Any:
+    if "config" not in vars(algo):  # It is being unpickled.
+        return None
     if _MARK not in vars(algo):
         is_ours = hasattr(algo.config, _MARK) or has_fast_sampler(algo.config)
         setattr(algo, _MARK, Supervisor(algo) if is_ours else None)

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from functools import partial
 from typing import Any, NoReturn
 
@@ -14,6 +15,7 @@ from ray.rllib.utils import metrics as keys
 
 from rllib_ext.errors import DivergenceError, NoProgressError
 from rllib_ext.local_ray import start_unless_given
+from rllib_ext.rollout.return_scale import ReturnScale
 
 from .api_stack import has_fast_sampler
 from .new_stack.learner_state import learner_state, set_learner_state
@@ -66,6 +68,8 @@ class Supervisor:
         self.stack.prepare_learners(self.algo)
         return spec
 
+    add_policy = add_module
+
     def get_module(self, own: Callable[[str], Any], module_id: str = DEFAULT_MODULE_ID) -> Any:
         self.lent.adopt_changes()
         self.lent.note(module_id)
@@ -113,7 +117,10 @@ class Supervisor:
         self.lent.adopt_changes()
         algo, state = self.algo, own(components, **kwargs)
         if components is None:
-            state[STATE_KEY] = {"learner": on_learners(algo, learner_state)}
+            state[STATE_KEY] = {
+                "learner": on_learners(algo, learner_state),
+                **self._return_scales(),
+            }
             if getattr(algo.config, "store_buffer_in_checkpoints", False):
                 buffer = algo.local_replay_buffer
                 state[STATE_KEY]["replay_buffers"] = {type(buffer).__name__: buffer.get_state()}
@@ -130,6 +137,28 @@ class Supervisor:
             on_learners(algo, restore)
         if stored := added.get("replay_buffers", {}).get(type(algo.local_replay_buffer).__name__):
             algo.local_replay_buffer.set_state(stored)
+        self._restore_return_scales(state)
+
+    def getstate(self, own: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """The ModelV2 stack's `get_state`."""
+        return own() | {STATE_KEY: self._return_scales()}
+
+    def setstate(self, own: Callable[[Any], None], state: dict[str, Any]) -> None:
+        own(state)
+        self.stack.prepare_learners(self.algo)  # The state may have brought more policies.
+        self._restore_return_scales(state)
+
+    def _return_scales(self) -> dict[str, Any]:
+        scales = self.stack.return_scales(self.algo)
+        return {"return_scales": {key: asdict(scale) for key, scale in scales.items()}}
+
+    def _restore_return_scales(self, state: dict[str, Any]) -> None:
+        """A whole state without them is of format 1, or else not standardised: values are raw."""
+        if "training_iteration" in state:
+            stored = state.get(STATE_KEY, {}).get("return_scales")
+            raw = {key: {"adapts": False} for key in self.algo.config.policies}
+            scales = {key: ReturnScale(**own) for key, own in (stored or raw).items()}
+            self.stack.set_return_scales(self.algo, scales)
 
     def _require_finite(self) -> None:
         if diverged := self.stack.diverged_policies(self.algo):

@@ -12,9 +12,11 @@ from rllib_ext.errors import NoProgressError
 
 from .episode_table import FAILED, RUNNING, completed, joined_tallies
 from .groups import EnvGroup, Observer
+from .info_numbers import InfoNumbers
 from .records import AgentEpisode, Episode, PolicyID, Score, StepResults
 from .samplers import ModelSampler, PolicySampler
 from .step_buffer import Fragment
+from .survey import Survey
 
 #: How long an episode may grow while its end is waited for.
 MAX_EPISODE_STEPS = 1_000_000
@@ -71,6 +73,15 @@ class Collector:
         #: Seconds under "policies" and "environments", which includes packing; and the "rounds" of
         #: both.
         self.totals: dict[str, float] = defaultdict(float)
+        #: Kept only where they are asked for.
+        self.surveys: dict[PolicyID, Survey] = {}
+        self.info_numbers: InfoNumbers | None = None
+
+    def start_surveys(self) -> None:
+        """Of each policy that has none yet, unless it is a heuristic."""
+        for policy_id, sampler in self.samplers.items():
+            if isinstance(sampler, ModelSampler) and policy_id not in self.surveys:
+                self.surveys[policy_id] = Survey(sampler.choices)
 
     def collect_steps(self, steps: int, by_agent: bool = False) -> Rollout:
         """At least `steps` more, cutting episodes where they are."""
@@ -179,6 +190,10 @@ class Collector:
 
     def _deliver(self, all_results: list[StepResults]) -> None:
         for results in all_results:
+            if survey := self.surveys.get(results.policy_id):
+                survey.note(results)
+            if self.info_numbers:
+                self.info_numbers.note(results)
             self.samplers[results.policy_id].receive(results)
         if any(sampler.has_idle for sampler in self.samplers.values()):
             self._require_choices()

@@ -3,7 +3,7 @@ import tracemalloc
 import numpy as np
 import onnxruntime
 import pytest
-from gymnasium.spaces import Box, Dict, MultiBinary, MultiDiscrete
+from gymnasium.spaces import Box, Dict, MultiBinary, MultiDiscrete, Sequence
 
 from rllib_ext import HeuristicPolicy, Layout, ModelRunner, ObservationError, configure, export
 from rllib_ext.actions.kinds import draw_categories
@@ -189,11 +189,13 @@ def test_a_heuristic_serves_the_same_calls():
 
 @pytest.mark.parametrize("model", [{"fcnet_activation": "relu"}, LSTM], ids=["plain", "lstm"])
 def test_one_agent_with_huge_numbers_costs_the_others_nothing(build, tmp_path, model):
-    spaces = {"observations": Dict(x=Box(0, 1e-3, (2,)), action_mask=MultiBinary(3))}
+    spaces = {"observations": Dict(x=Sequence(Box(0, 1e-3, (2,))), action_mask=MultiBinary(3))}
     algo = build(configure(config_for("rlmodule", Scripted, env_config=spaces, model=model)))
+    for weight in algo.get_module().entities.parameters():
+        weight.data *= 20  # So that such numbers overflow.
     path = export(algo, tmp_path / "policy.onnx")
     (runner, logits), (clean, expected) = recording(path), recording(path)
-    fine, huge = ({"x": np.float32([x, -x]), "action_mask": [0, 1, 1]} for x in (1e-4, 3e38))
+    fine, huge = ({"x": [np.float32([x, -x])], "action_mask": [0, 1, 1]} for x in (1e-4, 3e38))
     with pytest.raises(ObservationError, match=r"huge numbers.*agent 'bob'"):
         runner.act({"bob": huge, "ann": fine})
     clean.act({"ann": fine})

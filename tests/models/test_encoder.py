@@ -46,7 +46,7 @@ def assert_frameworks_agree(ops, observations):
     network, batch = ops.network, ops.network.layout.pack(observations)
     expected = with_head(network, *ops.encode(batch))
     assert expected.isfinite().all()
-    weights = {name: weight.detach().numpy() for name, weight in ops.named_parameters()}
+    weights = {name: weight.numpy() for name, weight in ops.state_dict().items()}
     for one_thread in (False, True):
         graph = OnnxOps(
             {name: value.copy for name, value in weights.items()},
@@ -72,7 +72,7 @@ def assert_frameworks_agree(ops, observations):
         actual = with_head(network, *twin.encode(tf.constant(batch.to_rows())))
         loss = tf.reduce_sum(actual * direction.numpy())
     np.testing.assert_allclose(actual, expected.detach(), atol=1e-5, rtol=1e-5)
-    if weights:
+    if network.weights.trainable:
         (expected * direction).sum().backward()
         gradients = tape.gradient(loss, dict(twin.weights))
         for name, weight in ops.named_parameters():

@@ -113,7 +113,7 @@ def test_modelv2_batches_and_metrics(build, stack, actions, model, settings):
 def test_rlmodule_episodes_metrics_and_train_batches(build, algorithm, actions, model):
     spaces = {"observations": Box(-3, 3, (4,)), "actions": ACTIONS[actions]}
     config = config_for("rlmodule", Scripted, algorithm, spaces, model, explore=False)
-    ours = build(configure(config))
+    ours = build(configure(config, standardize=False))
     stock = build(config.rl_module(rl_module_spec=RLModuleSpec(EntityRLModule)))
     weights = ours.learner_group.get_weights()
     stock.learner_group.set_weights(weights)

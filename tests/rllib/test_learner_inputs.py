@@ -146,4 +146,9 @@ def test_minibatches_are_rllibs_own(build, model, size, shuffle):
         parts = [part["default_policy"] for part in iterate(plan)]
         return [{**part, "obs": part["obs"][..., 1], "count": len(part)} for part in parts]
 
-    tree.map_structure(np.testing.assert_array_equal, cut(minibatches), cut(iter))
+    def shuffled_first(plan):
+        if shuffle:  # RLlib shuffles only after an epoch.
+            plan._batch["default_policy"].shuffle()
+        return plan
+
+    tree.map_structure(np.testing.assert_array_equal, cut(minibatches), cut(shuffled_first))

@@ -4,6 +4,7 @@ from ray.rllib.algorithms.marwil import MARWILConfig
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.utils.filter import NoFilter
 
 from rllib_ext import configure
 from rllib_ext.envs import tasks
@@ -15,7 +16,7 @@ from tests.support import STACKS, Counting, Scripted, config_for, train_until_ch
 @pytest.mark.parametrize(
     ("stack", "algorithm", "settings", "message"),
     [
-        ("modelv2", "PPO", {"observation_filter": "MeanStdFilter"}, "'observation_filter'"),
+        ("modelv2", "PPO", {"observation_filter": NoFilter}, "'observation_filter'"),
         ("modelv2", "PPO", {"output": "logdir"}, "'output'"),
         ("modelv2", "PPO", {"remote_worker_envs": True}, "'remote_worker_envs'"),
         ("modelv2", "PPO", {"callbacks_on_episode_end": print}, "'callbacks_on_episode_end'"),
@@ -40,11 +41,7 @@ def test_other_mistakes_are_refused(build):
     with pytest.raises(SettingError, match="Did you mean 'fcnet_hiddens'"):
         build(configure(config_for("rlmodule", Counting, model={"fcnet_hidden": [8]})))
     with pytest.raises(SettingError, match="'observation_filter'"):
-        build(
-            configure(config_for("modelv2", Counting)).env_runners(
-                observation_filter="MeanStdFilter"
-            )
-        )
+        build(configure(config_for("modelv2", Counting)).env_runners(observation_filter=NoFilter))
     with pytest.raises(SpaceError, match="DQN takes one Discrete"):
         build(configure(config_for("rlmodule", tasks.Homing, "DQN")))
     with pytest.raises(InputError, match="reward must be a finite number, not nan"):

@@ -55,9 +55,8 @@ def policy_graph(model: Any, *, for_sampling: bool, session: Any = None) -> Poli
     if is_tf:
         weights = {name: partial(read_variable, value) for name, value in model.ops.weights.items()}
     else:
-        weights = {
-            name: partial(read_tensor, value) for name, value in _entities(model).named_parameters()
-        }
+        tensors = _entities(model).state_dict(keep_vars=True)
+        weights = {name: partial(read_tensor, value) for name, value in tensors.items()}
     ops = OnnxOps(weights, network.weights.constants, one_thread=for_sampling)
     layout, memory = network.steps, Memory(ops)
     columns = [

@@ -19,6 +19,7 @@ from ..speedups import fuse
 from .minibatches import minibatches
 from .replay import Transitions
 from .train_batches import chunks_by_module, on_policy_batch
+from .units import units_of
 
 #: RLlib drops gradients that are not finite. After this many updates in a row, none will be.
 _MOST_DROPPED = 100
@@ -77,7 +78,8 @@ class OnPolicyLearner(ColumnarLearner):
                 self.module[module_id].unwrapped(),
                 config.get_config_for_module(module_id),
             )
-            batch = on_policy_batch(chunks, module, own, self._device, self.needs_advantages)
+            scale = units[module_id].returns if (units := units_of(self)) else None
+            batch = on_policy_batch(chunks, module, own, self._device, self.needs_advantages, scale)
             batches[module_id] = SampleBatch(batch, _zero_padded=module.is_stateful())
         return MultiAgentBatch(batches, sum(map(len, episodes)))
 

@@ -1,6 +1,6 @@
 """A rollout's metrics, under the keys that RLlib's own runners use."""
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 from math import ceil
 from typing import Any
@@ -12,6 +12,8 @@ from ray.rllib.utils import metrics as keys
 from rllib_ext.rollout.collector import Rollout
 from rllib_ext.rollout.episode_table import completed
 from rllib_ext.rollout.records import AgentID, Episode
+
+from ..chosen import choices_of, is_default
 
 #: How many agents beyond `possible_agents` get metrics of their own. The rest share `_OTHERS`.
 _MOST_NAMES, _OTHERS = 32, "other_agents"
@@ -30,7 +32,33 @@ class AgentNames:
         return self._names.get(agent_id, _OTHERS)
 
 
-def log_rollout(logger: Any, config: Any, rollout: Rollout, names: AgentNames) -> None:
+class RecentEpisodes:
+    """The figures of the latest episodes.
+
+    RLlib's own windows start empty in each iteration, so the short ones of `default_config` would
+    report a single episode, or NaN.
+    """
+
+    def __init__(self, possible_agents: Iterable[AgentID]) -> None:
+        self.names = AgentNames(possible_agents)
+        #: By key and reduction.
+        self.series: dict[tuple[Any, str], list[float]] = defaultdict(list)
+
+    def log(
+        self, logger: Any, new: dict[tuple[Any, str], list[float]], window: int, least: bool
+    ) -> None:
+        """With `least`, the window grows to hold all that is `new`."""
+        for key in {*self.series, *new}:
+            added = new.get(key, [])
+            size = max(window, len(added) * least)
+            self.series[key] = values = (self.series[key] + added)[-size:]
+            if not logger._key_in_stats(key[0]):
+                logger.log_value(key[0], values[0], reduce=key[1], window=window)
+            logger._get_key(key[0]).values = deque(values, size)
+
+
+def log_rollout(logger: Any, config: Any, rollout: Rollout, recent: RecentEpisodes) -> None:
+    names = recent.names
     ended, env_steps = completed(rollout.episodes), rollout.env_steps
     _count(logger, keys.NUM_ENV_STEPS_SAMPLED, None, env_steps, with_throughput=True)
     _count(logger, keys.NUM_EPISODES, None, len(ended))
@@ -53,12 +81,17 @@ def log_rollout(logger: Any, config: Any, rollout: Rollout, names: AgentNames) -
     for name, steps in by_module.items():
         _count(logger, keys.NUM_MODULE_STEPS_SAMPLED, name, steps)
     window = max(1, ceil(config.metrics_num_episodes_for_smoothing / (config.num_env_runners or 1)))
-    if not config.is_multi_agent:
+    grows = is_default(config, "metrics_num_episodes_for_smoothing")
+    if not (config.is_multi_agent or grows):
         ended = ended[-window:]  # Earlier ones would only fall out of the window.
-    if len(ended):
-        _log_episodes(
-            logger, ended, rollout.records if config.is_multi_agent else {}, window, names
-        )
+    records = rollout.records if config.is_multi_agent else {}
+    new = _figures(ended, records, names) if len(ended) else {}
+    if choices_of(config) and not config.in_evaluation:
+        recent.log(logger, new, window, grows)
+        return
+    for (key, reduction), (first, *rest) in new.items():
+        logger.log_value(key, first, reduce=reduction, window=window)
+        logger._get_key(key).values.extend(rest[-window:])  # Pushing each is far slower.
 
 
 def _count(logger: Any, key: str, name: str | None, value: int, **lifetime: bool) -> None:
@@ -67,9 +100,9 @@ def _count(logger: Any, key: str, name: str | None, value: int, **lifetime: bool
     logger.log_value((key, name) if name else key, value, reduce="lifetime_sum", **lifetime)
 
 
-def _log_episodes(
-    logger: Any, tallies: np.ndarray, records: dict[int, Episode], window: int, names: AgentNames
-) -> None:
+def _figures(
+    tallies: np.ndarray, records: dict[int, Episode], names: AgentNames
+) -> dict[tuple[Any, str], list[float]]:
     """`records` is empty for one agent."""
     lengths, totals = tallies["length"].tolist(), tallies["total_reward"].tolist()
     series: dict[tuple[Any, str], list[float]] = defaultdict(list)
@@ -92,6 +125,4 @@ def _log_episodes(
                 series[(keys.EPISODE_AGENT_STEPS, names[agent_id]), "mean"].append(own.steps)
         for module_id, total in by_module.items():
             series[(keys.EPISODE_MODULE_RETURN_MEAN, module_id), "mean"].append(total)
-    for (key, reduction), (first, *rest) in series.items():
-        logger.log_value(key, first, reduce=reduction, window=window)
-        logger._get_key(key).values.extend(rest[-window:])  # Pushing each is far slower.
+    return series

@@ -1,6 +1,7 @@
-"""The minibatches of RLlib's `MiniBatchCyclicIterator`, in its order, cut with less work.
+"""The minibatches of RLlib's `MiniBatchCyclicIterator`, cut with less work.
 
-RLlib's slices and then joins each one, and on a GPU waits for the length of every sequence.
+RLlib's slices and then joins each one, and on a GPU waits for the length of every sequence. It also
+leaves the first epoch unshuffled, so that each of its minibatches holds only a few trajectories.
 """
 
 from collections.abc import Iterator
@@ -25,9 +26,9 @@ def _cycle(batch: SampleBatch, plan: Any) -> Iterator[SampleBatch]:
     columns, device = dict(batch), batch[Columns.REWARDS].device
     if Columns.SEQ_LENS in columns:
         columns[Columns.SEQ_LENS] = columns[Columns.SEQ_LENS].cpu()
-    order = ahead = np.arange(rows)
+    order, ahead = np.arange(rows), np.arange(0)
     while True:
-        while len(ahead) <= size:
+        while len(ahead) < size:
             if plan._shuffle_batch_per_epoch:
                 order = order[np.random.permutation(rows)]
             ahead = np.concatenate([ahead, order])

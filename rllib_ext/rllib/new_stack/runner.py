@@ -41,7 +41,7 @@ from ..refusals import refuse_unsupported
 from .actor import ModuleActor, make_actor
 from .callbacks import MultiAgentObserver, SingleAgentObserver
 from .episodes import multi_agent_episodes, single_agent_episodes
-from .metrics import AgentNames, log_rollout
+from .metrics import RecentEpisodes, log_rollout
 from .own_module import prepare_module
 
 
@@ -107,7 +107,7 @@ class ColumnarRunner(RemoteWorker):
                 "The environment has several agents. Name their policies, and map them, with "
                 "config.multi_agent(policies=..., policy_mapping_fn=...)."
             )
-        self._agent_names = AgentNames(possible_agents(envs.first))
+        self._recent = RecentEpisodes(possible_agents(envs.first))
         self.collector = envs.collector(self.samplers, self._observer(), self._first_seed())
         self.env, self.num_envs = self.collector.envs, self.collector.envs.num_envs
         spaces = envs.spaces(lambda agent: config.policy_mapping_fn(agent, MultiAgentEpisode()))
@@ -178,7 +178,7 @@ class ColumnarRunner(RemoteWorker):
         collector.needs_reset |= force_reset
         with self._watched():
             rollout = self._collect(collector, num_timesteps, num_episodes or 0)
-        log_rollout(self.metrics, self.config, rollout, self._agent_names)
+        log_rollout(self.metrics, self.config, rollout, self._recent)
         if errors := self._new_errors():
             self.metrics.log_value(NUM_ENV_STEP_FAILURES_LIFETIME, errors, reduce="lifetime_sum")
         for key, stage in (

@@ -13,6 +13,7 @@ from ray.rllib.utils import metrics as keys
 from rllib_ext.errors import SettingError
 from rllib_ext.models.rl_module import EntityModuleBase
 from rllib_ext.rollout.history import history_for
+from rllib_ext.rollout.return_scale import ReturnScale
 from rllib_ext.rollout.samplers import ModelSampler
 
 from ..api_stack import ApiStack, Exportable, has_fast_sampler, set_learning_rate
@@ -21,6 +22,7 @@ from ..learner_threads import watch_learner
 from ..own_models import network_in
 from .actor import distribution_of, make_actor
 from .own_module import prepare_learner, prepare_module
+from .units import standardize_in, units_of
 
 
 def on_learners(algo: Any, function: Callable[[Any], Any]) -> Any:
@@ -41,6 +43,13 @@ class RLModuleStack(ApiStack):
     def prepare_learners(self, algo: Any) -> None:
         if has_fast_sampler(algo.config):
             on_learners(algo, prepare_learner)
+        on_learners(algo, standardize_in)
+
+    def return_scales(self, algo: Any) -> dict[str, ReturnScale]:
+        return dict(on_learners(algo, _return_scales))
+
+    def set_return_scales(self, algo: Any, scales: dict[str, ReturnScale]) -> None:
+        on_learners(algo, partial(_set_return_scales, scales=scales))
 
     def watch_learner_threads(self, algo: Any) -> Callable[[], None]:
         on_learners(algo, watch_learner)
@@ -82,8 +91,8 @@ class RLModuleStack(ApiStack):
             module.set_state(state)
         return module
 
-    def weights_of(self, policy: Any) -> Any:
-        return policy.get_state()
+    def weights_of(self, policy: Any) -> dict[str, Any]:
+        return dict(policy.get_state())
 
     def sampler(
         self, policy: Any, config: Any, explore: bool, seed: Any, in_framework: bool
@@ -109,6 +118,15 @@ def _diverged_modules(learner: Any) -> list[str]:
         for key, module in learner.module.items()
         if isinstance(module, torch.nn.Module) and not are_parameters_finite(module.parameters())
     ]
+
+
+def _return_scales(learner: Any) -> dict[str, ReturnScale]:
+    return {key: units.returns for key, units in (units_of(learner) or {}).items()}
+
+
+def _set_return_scales(learner: Any, scales: dict[str, ReturnScale]) -> None:
+    for key, units in (units_of(learner) or {}).items():
+        units.returns = scales.get(key, units.returns)
 
 
 def _learning_rates(learner: Any) -> dict[str, float]:

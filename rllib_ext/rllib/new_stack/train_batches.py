@@ -16,6 +16,7 @@ from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 from rllib_ext.models.backends.torch_resident import rows_for
 from rllib_ext.ragged import RaggedBatch
 from rllib_ext.rollout.advantages import generalized_advantages
+from rllib_ext.rollout.return_scale import ReturnScale
 
 from ..own_models import network_in
 from ..sequences import Sequences
@@ -38,11 +39,16 @@ def chunks_by_module(episodes: Sequence[Any]) -> dict[str, list[Any]]:
 
 
 def on_policy_batch(
-    chunks: Sequence[Any], module: Any, config: Any, device: Any, advantages: bool
+    chunks: Sequence[Any],
+    module: Any,
+    config: Any,
+    device: Any,
+    advantages: bool,
+    scale: ReturnScale | None = None,
 ) -> Batch:
     """Each chunk gives its steps, then one masked row for the value of its last observation.
 
-    With `advantages`, that row is used up here.
+    With `advantages`, that row is used up here, and `scale` gives the units of values.
     """
     chunks = grouped(chunks)
     lengths = np.array([len(chunk) + 1 for chunk in chunks])
@@ -86,7 +92,9 @@ def on_policy_batch(
     batch = convert_to_torch_tensor(batch, device)
     if advantages:
         values = _values(module, batch, torch.device(device)).ravel()
-        columns = _advantages(flat, values[sequences.filled] if sequences else values, config)
+        columns = _advantages(
+            flat, values[sequences.filled] if sequences else values, config, scale
+        )
         batch |= convert_to_torch_tensor(
             tree.map_structure(sequences.pad, columns) if sequences else columns, device
         )
@@ -114,15 +122,22 @@ def _values(module: Any, batch: Batch, device: torch.device) -> np.ndarray:
     return np.asarray(torch.cat(parts).numpy(force=True))
 
 
-def _advantages(batch: Batch, values: np.ndarray, config: Any) -> Batch:
-    terminated = batch[Columns.TERMINATEDS]
+def _advantages(batch: Batch, values: np.ndarray, config: Any, scale: ReturnScale | None) -> Batch:
+    terminated, rewards = batch[Columns.TERMINATEDS], batch[Columns.REWARDS]
     next_values = np.where(terminated, 0.0, np.append(values[1:], 0.0))
     is_last = terminated | batch[Columns.TRUNCATEDS]
+    # RLlib standardises advantages together with those of the masked rows, which mean nothing.
+    counted: Any = slice(None)
+    if scale and scale.adapts:
+        counted, rewards = batch[Columns.LOSS_MASK], rewards.astype(np.float64)
+        discounts = config.gamma * ~terminated[counted]
+        rewards[counted] = scale.rescaled(rewards[counted], discounts, is_last[counted])
     advantages = generalized_advantages(
-        batch[Columns.REWARDS], values, next_values, is_last, config.gamma, config.lambda_
+        rewards, values, next_values, is_last, config.gamma, config.lambda_
     )
+    mean, deviation = advantages[counted].mean(), advantages[counted].std()
     return {
-        Columns.ADVANTAGES: (advantages - advantages.mean()) / max(1e-4, advantages.std()),
+        Columns.ADVANTAGES: (advantages - mean) / max(1e-4, deviation),
         Columns.VALUE_TARGETS: advantages + values,
     }
 

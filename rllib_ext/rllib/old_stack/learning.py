@@ -55,13 +55,17 @@ def _prepared(batch: SampleBatch, policy: Any, layout: Layout) -> SampleBatch:
     )
 
 
+def trajectory_ends(columns: dict[str, Any]) -> np.ndarray:
+    ids = np.stack([columns[SampleBatch.UNROLL_ID], columns[SampleBatch.EPS_ID]], axis=1)
+    return np.append((ids[1:] != ids[:-1]).any(axis=1), True)
+
+
 def _sealed(columns: dict[str, Any], gamma: float) -> dict[str, np.ndarray]:
     """Make each trajectory's last step terminal, with the value of what follows in its reward.
 
     V-trace knows no other end: it would run on from a cut or truncated trajectory into the next.
     """
-    ids = np.stack([columns[SampleBatch.UNROLL_ID], columns[SampleBatch.EPS_ID]], axis=1)
-    is_last = np.append((ids[1:] != ids[:-1]).any(axis=1), True)
+    is_last = trajectory_ends(columns)
     future = gamma * columns[SampleBatch.VALUES_BOOTSTRAPPED] * is_last
     return {
         SampleBatch.REWARDS: (columns[SampleBatch.REWARDS] + future).astype(np.float32),

@@ -1,6 +1,8 @@
 """The ModelV2 API stack, from outside its workers."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ from rllib_ext.models.modelv2 import network_of
 from rllib_ext.models.options import STORED, stored_layouts, with_spaces
 from rllib_ext.ragged import Layout, RaggedBatch
 from rllib_ext.rollout.history import history_for
+from rllib_ext.rollout.return_scale import ReturnScale
 from rllib_ext.rollout.samplers import ModelSampler
 
 from ..api_stack import ApiStack, Exportable, set_learning_rate, unpickled
@@ -26,6 +29,9 @@ from ..divergence import are_finite
 from ..learner_threads import watch_learner_thread
 from ..own_models import network_in
 from .actor import PolicyActor, make_actor
+from .units import units_by_policy
+
+_LOCKS = "_rllib_ext_learns_under_lock"
 
 
 class ModelV2Stack(ApiStack):
@@ -39,10 +45,24 @@ class ModelV2Stack(ApiStack):
 
     def diverged_policies(self, algo: Any) -> list[str]:
         policies = algo.env_runner.policy_map.items()
-        return [key for key, policy in policies if not are_finite(policy.get_weights())]
+        return [key for key, policy in policies if not are_finite(self.weights_of(policy))]
 
     def prepare_learners(self, algo: Any) -> None:
-        """The local worker's policies learn, and it has prepared them."""
+        units_by_policy(algo)
+        for policy in algo.env_runner.policy_map.values() if hasattr(algo.config, "vtrace") else ():
+            if hasattr(policy, "_lock") and not hasattr(policy, _LOCKS):
+                # RLlib takes the lock in all its other ways of learning.
+                setattr(policy, _LOCKS, True)
+                policy.learn_on_loaded_batch = partial(
+                    _locked, policy, policy.learn_on_loaded_batch
+                )
+
+    def return_scales(self, algo: Any) -> dict[str, ReturnScale]:
+        return {key: units.returns for key, units in units_by_policy(algo).items()}
+
+    def set_return_scales(self, algo: Any, scales: dict[str, ReturnScale]) -> None:
+        for key, units in units_by_policy(algo).items():
+            units.returns = scales.get(key, units.returns)
 
     def watch_learner_threads(self, algo: Any) -> Callable[[], None]:
         return watch_learner_thread(algo._learner_thread)
@@ -68,6 +88,9 @@ class ModelV2Stack(ApiStack):
     def live_policy(self, algo: Any, policy_id: str) -> Any:
         return algo.get_policy(policy_id)
 
+    def unchanging(self, policy: Any) -> AbstractContextManager[Any]:
+        return getattr(policy, "_lock", nullcontext())
+
     def stored_policy(self, folder: Path, policy_id: str, spaces: tuple[Any, Any] | None) -> Any:
         state = unpickled(folder / "policies" / policy_id / "policy_state.pkl")
         spec = PolicySpec.deserialize(state["policy_spec"])
@@ -89,8 +112,12 @@ class ModelV2Stack(ApiStack):
         policy.restore_connectors(state)
         return policy
 
-    def weights_of(self, policy: Any) -> Any:
-        return policy.get_weights()
+    def weights_of(self, policy: Any) -> dict[str, Any]:
+        weights = policy.get_weights()
+        if isinstance(weights, list) and hasattr(policy, "variables"):  # Names may repeat.
+            names = (f"{index} {own.name}" for index, own in enumerate(policy.variables()))
+            return dict(zip(names, weights, strict=True))
+        return weights if isinstance(weights, dict) else {"": weights}
 
     def sampler(
         self, policy: Any, config: Any, explore: bool, seed: Any, in_framework: bool
@@ -111,6 +138,11 @@ class ModelV2Stack(ApiStack):
     def exportable(self, policy: Any, config: Any) -> Exportable:
         distribution = None if policy.config["model"]["custom_action_dist"] else "plain"
         return Exportable(policy.model, distribution, policy.get_session())
+
+
+def _locked(policy: Any, learn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    with policy._lock:
+        return learn(*args, **kwargs)
 
 
 class _PaddedActor(PolicyActor):

@@ -34,6 +34,8 @@ from rllib_ext.ragged.leaves import Categories, Leaf, Numbers
 from rllib_ext.ragged.paths import column_name
 from rllib_ext.ragged.steps import StepLayout
 
+from .tf_weights import accept_format_1
+
 
 class Padder:
     """Writes what RLlib's preprocessors would, from a checked batch."""
@@ -198,6 +200,7 @@ def _refuse_unscaled(actions: ActionLayout) -> None:
 
 @cache
 def install() -> None:
+    accept_format_1()
     rollout_worker.create_connectors_for_policy = _create_connectors
     for connector in (CheckedPreprocessor, AddActionStarts):
         register_connector(connector.__name__, connector)

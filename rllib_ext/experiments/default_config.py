@@ -1,0 +1,51 @@
+"""A config that learns, from an environment alone."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Unpack, cast
+
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+
+from rllib_ext.console import say
+from rllib_ext.errors import SettingError
+from rllib_ext.models.options import ModelOptions
+from rllib_ext.rllib.defaults import described, leave_open
+
+from .building import agents_of, make_config, probe_of
+from .experiment import Experiment
+
+
+def default_config(
+    env: str | Callable[..., Any],
+    algorithm: str = "PPO",
+    *,
+    env_config: Mapping[str, Any] | None = None,
+    **options: Unpack[ModelOptions],
+) -> AlgorithmConfig:
+    """Make a configured `AlgorithmConfig` whose settings suit an environment and this machine.
+
+    It plays a few steps at random to time the environment, and prints what it chose. Many agents
+    share one policy.
+
+    Args:
+        env: A class, a function that makes an environment, or a name.
+        algorithm: "PPO", "APPO", "IMPALA", "DQN" or "SAC".
+        env_config: The environment's settings.
+        **options: Those of the entity model, which `docs/models.md` lists.
+
+    Returns:
+        An ordinary config, which RLlib's methods may change before `build_algo()`.
+
+    Raises:
+        SettingError: If the environment cannot be made, or an option cannot be honoured.
+    """
+    if not isinstance(algorithm, str):
+        raise SettingError(f"algorithm must be a name, such as 'PPO', not {algorithm!r}.")
+    settings = {"env_config": dict(env_config or {})}
+    experiment = Experiment(cast(str, env), algorithm, config=settings, options=dict(options))
+    has_many_agents = agents_of(experiment) is not None
+    config: AlgorithmConfig = make_config(
+        experiment, has_many_agents, probe_of(experiment, has_many_agents)
+    )
+    say("\n".join(described(config)), to_stderr=True)
+    leave_open(config, options)
+    return config
