@@ -8,18 +8,8 @@ checkpoints:
   every_s: 120
 config:
   gym_env_vectorize_mode: vector_entry_point
+  gamma: 0.97
   num_env_runners: 12
   num_envs_per_env_runner: 128
-  num_learners: 0  # In the trial's own process, so that no batch is sent twice.
   num_gpus_per_learner: 1
   train_batch_size: 98304
-  minibatch_size: 8192
-  num_epochs: 3
-  lr: 1e-3
-  gamma: 0.97
-  lambda: 0.9
-  entropy_coeff: 0.01
-  use_kl_loss: false
-  metrics_num_episodes_for_smoothing: 2000
-options:
-  width: 64

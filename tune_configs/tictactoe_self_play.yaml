@@ -10,15 +10,6 @@ heuristics:
 stop:
   time_total_s: 120
 config:
-  num_env_runners: 2
-  num_envs_per_env_runner: 64
-  train_batch_size: 4096
-  minibatch_size: 512
-  num_epochs: 4
-  lr: 1e-3
-  entropy_coeff: [[0, 0.1], [1500000, 0.0]]
-  use_kl_loss: false
-  clip_param: 0.2
-  model_config:
-    fcnet_hiddens: [128, 128]
-    fcnet_activation: relu
+  # Play must stay varied until the pool is strong.
+  entropy_coeff: [[0, 0.1], [1000000, 0.0]]
+  num_envs_per_env_runner: 128

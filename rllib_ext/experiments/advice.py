@@ -157,14 +157,15 @@ def on_learning(history: Sequence[Mapping[str, Any]], policy: str, floats: int |
     )
     known = (own["returns"].get(policy, own["returns"].get("")) for own in records)
     returns, found = [value for value in known if value is not None], {}
+    # A policy that has found a good way is right to have moved there, and to be sure of it.
+    has_gained = len(returns) > 3 and min(returns[3:][-_RECENT:]) > max(returns[:3])
     large = [value for value in kl if value > 0.2 * max(floats or 0, 1)]
-    if len(large) >= 3 or max(large, default=0) > 2 * max(floats or 0, 1):
+    is_lost = len(returns) >= 5 and not has_gained and max(large, default=0) > max(floats or 0, 1)
+    if len(large) > _RECENT // 2 or is_lost:
         found["kl"] = (
-            f"The policy jumps: one update moved it by a KL divergence of {max(large):.2g}. "
+            f"The policy jumps: one update moved it by a KL divergence of {max(large):.1f}. "
             "Lower lr or num_epochs, or raise train_batch_size."
         )
-    # A policy that has found a good way is right to be sure of it.
-    has_gained = len(returns) > 3 and min(returns[3:][-_RECENT:]) > max(returns[:3])
     is_judged = floats is not None and len(entropy) >= 5 and not has_gained
     if is_judged and max(entropy[-3:]) < 0.02 - 2.5 * (floats or 0):
         found["entropy"] = (

@@ -6,8 +6,6 @@ from numbers import Real
 from typing import Any
 
 _MOST_RECORDS = 2000
-#: Stands for an infinite divergence, which an update gives that leaves an action no chance.
-_HUGE_KL = 100.0
 #: By stage, its timers on the new stack in seconds, and on the old in milliseconds.
 _TIMERS = {
     "sampling": ("env_runner_sampling_timer", "sample", "sample_time_ms"),
@@ -51,10 +49,6 @@ def _learning(result: Mapping[str, Any]) -> dict[str, dict[str, float]]:
         result.get("learners") or result.get("info", {}).get("learner", {})
     ).items():
         own = own.get("learner_stats", own) if isinstance(own, Mapping) else {}
-        own = {
-            key: _HUGE_KL if key in _LEARNING["kl"] and value == math.inf else value
-            for key, value in own.items()
-        }
         figures = {
             name: float(f"{own[key]:.4g}")
             for name, keys in _LEARNING.items()

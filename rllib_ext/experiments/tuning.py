@@ -24,6 +24,7 @@ from rllib_ext.rllib.probing import Probe
 from . import cluster, report, search
 from .experiment import Experiment
 from .interrupts import Interrupt, children_outlast_hangups
+from .logs import loggers
 from .preflight import preflight
 from .progress import Progress
 from .run_folder import RUN_FILE, best_of, prune, require_free_space, trial_number, write_whole
@@ -127,7 +128,7 @@ class Session:
             name=self.out.name,
             storage_path=str(self.out.parent),
             stop=interrupt,
-            callbacks=[Progress(several), Pruning(self.out, self.keep), interrupt],
+            callbacks=[*loggers(), Progress(several), Pruning(self.out, self.keep), interrupt],
             verbose=int(verbose),
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=True),
         )

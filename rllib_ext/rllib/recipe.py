@@ -97,12 +97,16 @@ class Recipe:
             {f"_model_config.{key}": value for key, value in keys.items()} if self.is_new else old
         )
 
+    def _falling(self, lr: float, batch: int) -> list[list[float]]:
+        """Deeper networks start lower, or they may settle on a poor policy."""
+        lr *= 1 / 2 if self.has_own_model else 2 / 3 if self.probe.has_lists else 1
+        return [[batches * batch, round(lr * share, 6)] for batches, share in _DECAY]
+
     def _actor_critic(self, lr: float, batch: int) -> Settings:
         is_continuous = self.probe.is_continuous
-        lr /= 2 if self.has_own_model else 1
         return {
             "train_batch_size": batch,
-            "lr": [[batches * batch, round(lr * share, 8)] for batches, share in _DECAY],
+            "lr": self._falling(lr, batch),
             "grad_clip": 0.5,
             "vf_loss_coeff": 1.0,
             "entropy_coeff": 0.0 if is_continuous else 0.01,
@@ -164,7 +168,7 @@ class Recipe:
             | self._model(fcnet_use_layernorm=True, head_fcnet_hiddens=[])
             | {
                 "train_batch_size": self._batch(256),
-                "lr": 2e-3,
+                "lr": self._falling(2e-3, self.minibatch * _MINIBATCHES),
                 "epsilon": [[0, 1.0], [40 * self.minibatch, 0.1], [400 * self.minibatch, 0.02]],
                 "target_network_update_freq": 2 * self.minibatch,
             }

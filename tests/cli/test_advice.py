@@ -1,5 +1,6 @@
 """`check`, the progress lines and the report say why learning is poor."""
 
+import io
 import json
 
 import gymnasium as gym
@@ -12,6 +13,7 @@ from rllib_ext.experiments.advice import on_learning
 from rllib_ext.experiments.building import first_config
 from rllib_ext.experiments.experiment import from_data
 from rllib_ext.experiments.inspection import inspect
+from rllib_ext.experiments.logs import loggers
 from rllib_ext.experiments.run_folder import prune
 from tests.cli.commands import figures, run
 
@@ -117,3 +119,14 @@ def test_the_best_checkpoint_is_kept_beside_the_last(tmp_path):
         (folder / "rllib_ext.json").write_text(json.dumps({"score": score}))
         prune(tmp_path, 0, keep=2)
     assert sorted(path.name[-1] for path in tmp_path.glob("trial_0/*")) == ["1", "3", "4"]
+
+
+def test_short_iterations_do_not_fill_the_disk():
+    trial, logger, logged = type("Trial", (), {"trial_id": "0"}), loggers()[1], io.StringIO()
+    logger._trial_files = {trial: logged}
+    for number in range(1, 2001):
+        logger.log_trial_result(0, trial, {"training_iteration": number, "done": number == 2000})
+    numbers = [json.loads(line)["training_iteration"] for line in logged.getvalue().splitlines()]
+    assert numbers[:200] == list(range(1, 201))
+    assert numbers[-1] == 2000
+    assert len(numbers) < 300

@@ -34,8 +34,6 @@ def test_self_play_freezes_snapshots_and_rates_them(build, tmp_path, stack):
     if stack == "modelv2":
         config = experiment.config
         config.update(enable_rl_module_and_learner=False, entropy_coeff=0.01)
-        config["model"] = config.pop("model_config")
-        del config["use_kl_loss"]
     algo, league = build(first_config(experiment)), league_of(experiment)
     scores = Scores(algo.config)
     for iteration in (1, 2, 3):
