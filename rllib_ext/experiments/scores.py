@@ -6,12 +6,14 @@ from statistics import fmean
 from typing import Any
 
 from rllib_ext.rllib.api_stack import has_fast_sampler
+from rllib_ext.rllib.chosen import is_default
 from rllib_ext.rllib.heuristics import scripts
 from rllib_ext.rollout.records import Score
 
 from .search import TRAINED_RETURN
 
 Game = Mapping[str, Score]
+_WINDOW = "metrics_num_episodes_for_smoothing"
 
 
 class Scores:
@@ -19,13 +21,15 @@ class Scores:
 
     def __init__(self, config: Any) -> None:
         self.config, self.scripted = config, scripts(config)
-        self.recent: deque[Game] = deque(maxlen=config.metrics_num_episodes_for_smoothing)
+        self.recent: deque[Game] = deque(maxlen=getattr(config, _WINDOW))
 
     def take_games(self, algo: Any) -> list[Game]:
         """Those of many agents that ended since the last call."""
         if not (self.config.is_multi_agent and has_fast_sampler(self.config)):
             return []
         games = [game for own in algo.env_runner_group.foreach_env_runner(_take) for game in own]
+        if is_default(self.config, _WINDOW):  # As for one agent, it holds a whole iteration.
+            self.recent = deque(self.recent, max(getattr(self.config, _WINDOW), len(games)))
         self.recent += games
         return games
 

@@ -1,5 +1,6 @@
 """A brief look at an environment and at the machine, from which default settings are chosen."""
 
+import gc
 import hashlib
 import logging
 import os
@@ -20,6 +21,7 @@ import torch
 from ray._private.utils import get_num_cpus
 
 from rllib_ext.actions.kinds import FloatPart
+from rllib_ext.errors import InputError
 from rllib_ext.rollout.collector import Collector
 from rllib_ext.rollout.stopwatch import Stopwatch
 from rllib_ext.rollout.vector import VectorGroup
@@ -47,6 +49,8 @@ class Probe:
     waits: bool = False
     #: 1 where a second copy fails or disturbs the first. A vector environment may fix its own.
     most_copies: int | None = None
+    #: Whether a process cannot make it again, even after closing it.
+    needs_own_process: bool = False
     is_vector: bool = False
     #: How many learning agents act in one step.
     agents: int = 1
@@ -62,7 +66,21 @@ class Probe:
 
 
 def probe(config: Any, plays: bool = True) -> Probe:
-    """Plays at random in this process. Without `plays`, it only reads the spaces."""
+    """Plays at random in this process. Without `plays`, it only reads the spaces.
+
+    The environment must have been made once before, so that a failure now is that of a second.
+    """
+    found = _probe(config, plays)
+    if found.most_copies:
+        gc.collect()  # An environment with no `close` lets go of its port or its lock only now.
+    return found
+
+
+class _NotMadeAgain(Exception):
+    pass
+
+
+def _probe(config: Any, plays: bool) -> Probe:
     found, lineup = _machine(), Lineup(config, stand_in=RANDOM)
     try:
         with _opened(lineup, 1) as first:
@@ -75,8 +93,11 @@ def probe(config: Any, plays: bool = True) -> Probe:
         if found.is_vector and not found.most_copies:
             with _opened(lineup, _VECTOR_COPIES) as many:
                 found, _ = _timed(found, many, lineup)
+                found = replace(found, most_copies=1 if many.envs.num_envs == 1 else None)
         elif not found.is_vector and not _can_be_copied(lineup, _trace(first), rounds):
             found = replace(found, most_copies=1)
+    except _NotMadeAgain:
+        found = replace(found, most_copies=1, needs_own_process=True)
     except Exception as error:  # Training meets it again, and survives it or names it.
         logger.debug("The environment could not be timed: %r", error)
     return found
@@ -94,7 +115,12 @@ def _machine() -> Probe:
 
 @contextmanager
 def _opened(lineup: Lineup, copies: int, seed: int = 0) -> Iterator[Collector]:
-    collector = lineup.collector(copies, seed)
+    try:
+        collector = lineup.collector(copies, seed)
+    except InputError:
+        raise
+    except Exception as error:
+        raise _NotMadeAgain from error
     collector.start_surveys()
     try:
         yield collector

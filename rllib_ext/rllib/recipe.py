@@ -76,6 +76,7 @@ class Recipe:
         probe = self.probe
         # With TensorFlow, RLlib's APPO and IMPALA cannot sample in the process that learns.
         least = int(self.algorithm in ("APPO", "IMPALA") and self.config.framework_str != "torch")
+        least = max(least, int(probe.needs_own_process))
         if probe.most_copies or (probe.pace == "quick" and not self.uses_gpu):
             return least
         wanted = probe.cores * (_WAITING_PER_CORE if probe.waits else 1) - self.uses_gpu

@@ -13,6 +13,7 @@ from rllib_ext.errors import InputError
 from rllib_ext.experiments.experiment import from_data
 from rllib_ext.experiments.trial import Plan, Trial
 from rllib_ext.rllib.checkpoints import find_checkpoint, newest_by_trial
+from rllib_ext.rllib.probing import Probe
 from tests.cli.commands import figures, iterations, kill, run, started, wait_for, write_files
 
 ENDLESS = ["train", "mine.yaml", "--out", "run", "--set", "stop.training_iteration=100000"]
@@ -27,7 +28,7 @@ def test_train_then_move_evaluate_and_export(folder):
     goal = ["stop.episode_return_mean=7.6", "stop.training_iteration=150", "env_config.a=<b>"]
     output = run(folder, "train", "mine.yaml", "--out", "first", "--set", *goal)
     assert all(
-        line.startswith(("Training", "iteration", "Checkpoint", "Report", "Next"))
+        line.startswith(("Training", "Chosen", "  ", "iteration", "Checkpoint", "Report", "Next"))
         for line in output.splitlines()
     ), output
     assert "already holds a run" in run(folder, "train", "mine.yaml", "--out", "first", status=1)
@@ -111,7 +112,7 @@ def test_a_request_that_cannot_be_met_is_explained(folder):
 def test_a_full_disk_is_named_and_keeps_earlier_checkpoints(build, tmp_path):
     settings = {"num_env_runners": 0, "train_batch_size": 128, "num_epochs": 1}
     experiment = from_data({"env": "RPG-v0", "config": settings})
-    trial = Trial.for_plan(Plan(experiment, False, [], {}))
+    trial = Trial.for_plan(Plan(experiment, False, {"RPG-v0": Probe()}, [], {}))
     trial.trial_id = "own_0"
     trial = trial({})
     trial.train()

@@ -79,7 +79,7 @@ def test_set_reaches_every_part(read):
         (CLEAN + "  gama: 1\n  num_epoch: 2", "(?s)'gamma'.*'num_epochs'"),
         (CLEAN + "  num_epochs: many", "num_epochs cannot be 'many'"),
         (CLEAN + "  num_gpus: 1", "num_gpus_per_learner"),
-        (CLEAN + "  observation_filter: MeanStdFilter", "observation_filter"),
+        (CLEAN + "  observation_filter: Other", "observation_filter"),
         (CLEAN + "  model_config: {fcnet_hidden: [8]}", "'fcnet_hiddens'"),
         (CLEAN + "  clip_param: {uniform: 3}", "uniform cannot search"),
         (CLEAN + "options: {widht: 8}", "'width'"),

@@ -17,6 +17,7 @@ from rllib_ext.experiments.trial import Plan, Trial
 from rllib_ext.rllib.checkpoints import checkpoints_by_trial, find_checkpoint
 from rllib_ext.rllib.heuristics import RANDOM
 from rllib_ext.rllib.playing import Lineup
+from rllib_ext.rllib.probing import Probe
 from tests.cli.commands import iterations, run, started, wait_for, write_files
 from tests.cli.test_commands import ENDLESS, is_alive
 
@@ -58,10 +59,9 @@ def test_games_that_end_before_an_agent_acts_count_for_the_trained_side(folder, 
         "heuristics": {"folder": "duel:fold"},
         "config": {"num_env_runners": 0, "train_batch_size": 2048, "num_epochs": 1, "lr": 1e-9},
     }
-    trial = Trial.for_plan(Plan(from_data(data), True, [], {}))
+    trial = Trial.for_plan(Plan(from_data(data), True, {"duel:Duel": Probe()}, [], {}))
     trial.trial_id = "own_0"
     trial = trial({})
-    trial.scores.recent = type(trial.scores.recent)(maxlen=5000)
     result = trial.train()
     trial.stop()
     # At random, main earns 1 as first; as second, 1 from the folder and -1 from the snapshot.
@@ -80,7 +80,7 @@ def test_a_long_history_is_kept_evenly():
 
 
 def test_the_progress_line_keeps_the_last_known_return(capfd):
-    progress, trial = Progress(False), SimpleNamespace(trial_id="own_0")
+    progress, trial = Progress(False), SimpleNamespace(trial_id="own_0", config={})
     for step, mean in enumerate([None, 2.5, float("nan")], 1):
         counts = dict.fromkeys(
             ("training_iteration", "time_total_s", "num_env_steps_sampled_lifetime"), step

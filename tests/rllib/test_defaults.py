@@ -1,5 +1,6 @@
 """`default_config`, and the settings that an experiment leaves unset."""
 
+import os
 import socket
 import time
 from dataclasses import replace
@@ -221,6 +222,18 @@ def test_an_environment_that_cannot_be_copied_is_not(build):
         assert (config.num_env_runners, config.num_envs_per_env_runner) == (0, 1)
         assert evaluate("random", env, env_config=env_config, episodes=9)["episode_len_mean"] > 20
         assert 10 < mean_return(build(config).train()) < 18
+
+
+class Once(Walk):
+    made_in = None
+
+    def __init__(self):
+        assert Once.made_in != os.getpid(), "The engine is loaded already."
+        Once.made_in = os.getpid()
+
+
+def test_one_that_a_process_makes_only_once_gets_a_worker(build):
+    assert 10 < mean_return(build(default_config(Once)).train()) < 18
 
 
 @pytest.mark.parametrize("env", [Walk, SharesRandom, Unseeded])
