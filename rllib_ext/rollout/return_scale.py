@@ -42,6 +42,14 @@ class ReturnScale:
         return float(np.sqrt(self.variance)) or abs(self._usual_return) or 1.0
 
     @property
+    def least_deviation(self) -> float:
+        """By which advantages are divided.
+
+        Once a task is solved they are only the critic's error, and at full size would undo it.
+        """
+        return 0.1 if self.variance > 0 else 1e-4
+
+    @property
     def _usual_return(self) -> float:
         return self.reward / max(self.ending, 1 / _LONGEST)
 

@@ -8,6 +8,7 @@ from ray.rllib.connectors.env_to_module import MeanStdFilter
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rllib_ext import ModelRunner, compute_actions, configure, evaluate, export
+from rllib_ext.rllib.new_stack.train_batches import _advantages
 from rllib_ext.rllib.stacks import stack_of
 from rllib_ext.rollout.return_scale import ReturnScale
 from tests.models import own
@@ -190,3 +191,12 @@ def test_rescaled_rewards_give_the_standardised_returns(seed):
     learned = returns(scale.rescaled(rewards, discounts, is_last))
     np.testing.assert_allclose(scale.mean + scale.spread * learned, returns(rewards), rtol=1e-6)
     assert 0.5 < learned.std() < 1.5
+
+
+def test_a_critics_small_error_is_not_magnified_once_returns_have_varied():
+    scale, rng = ReturnScale(), np.random.default_rng(0)
+    flags = dict.fromkeys(("terminateds", "truncateds", "loss_mask"), np.ones(500, bool))
+    for rewards in (rng.integers(0, 2, 500), np.ones(500)):
+        batch, values = flags | {"rewards": rewards}, rng.normal(1, 0.005, 500)
+        advantages = _advantages(batch, values, config_of("rlmodule"), scale)["advantages"]
+        assert advantages.std() == pytest.approx(0.05 if rewards.all() else 1, rel=0.2)

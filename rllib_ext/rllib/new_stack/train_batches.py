@@ -137,7 +137,8 @@ def _advantages(batch: Batch, values: np.ndarray, config: Any, scale: ReturnScal
     )
     mean, deviation = advantages[counted].mean(), advantages[counted].std()
     return {
-        Columns.ADVANTAGES: (advantages - mean) / max(1e-4, deviation),
+        Columns.ADVANTAGES: (advantages - mean)
+        / max(scale.least_deviation if scale else 1e-4, deviation),
         Columns.VALUE_TARGETS: advantages + values,
     }
 

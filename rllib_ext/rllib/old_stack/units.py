@@ -79,7 +79,9 @@ class PolicyUnits(Units):
         advantages = self._advantages(columns, rewards)
         targets = advantages + columns[SampleBatch.VF_PREDS]
         if not hasattr(self.config, "vtrace"):
-            advantages = standardized(advantages)
+            advantages = (advantages - advantages.mean()) / max(
+                advantages.std(), scale.least_deviation
+            )
         batch[Postprocessing.ADVANTAGES] = advantages.astype(np.float32)
         batch[Postprocessing.VALUE_TARGETS] = targets.astype(np.float32)
         return batch
