@@ -23,6 +23,7 @@ from ..own_models import network_in
 from .actor import distribution_of, make_actor
 from .own_module import prepare_learner, prepare_module
 from .units import standardize_in, units_of
+from .vtrace import bootstrap_in
 
 
 def on_learners(algo: Any, function: Callable[[Any], Any]) -> Any:
@@ -44,6 +45,7 @@ class RLModuleStack(ApiStack):
         if has_fast_sampler(algo.config):
             on_learners(algo, prepare_learner)
         on_learners(algo, standardize_in)
+        on_learners(algo, bootstrap_in)
 
     def return_scales(self, algo: Any) -> dict[str, ReturnScale]:
         return dict(on_learners(algo, _return_scales))
