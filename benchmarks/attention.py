@@ -9,6 +9,7 @@ from gymnasium.spaces import Box, Discrete, Sequence
 from torch import nn
 
 from rllib_ext import ModelRunner, configure, export
+from rllib_ext.actions import ActionLayout
 from rllib_ext.envs.tasks import Twins
 from rllib_ext.models.backends.torch_ops import TorchOps
 from rllib_ext.models.encoder import EntityNetwork
@@ -22,7 +23,7 @@ from .training import Case
 def attention(name):
     lists = [torch.randn(len(players), 32) for players, _ in scenes("large", 512)]
     options, space = Options(attention_layers=2), Sequence(Box(-9, 9, (32,)), stack=True)
-    network = EntityNetwork(options.layout(space), options.actions(Discrete(2)), options)
+    network = EntityNetwork(options.layout(space), ActionLayout(Discrete(2)), options)
     ops, batch = TorchOps(network), network.layout.pack([rows.numpy() for rows in lists])
     layer = nn.TransformerEncoderLayer(32, 2, 64, dropout=0, batch_first=True, norm_first=True)
     transformer = nn.TransformerEncoder(layer, 2, enable_nested_tensor=False)

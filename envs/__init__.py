@@ -16,17 +16,23 @@ _HOMES = {
     "JaxVectorEnv": "jax.vector",
     "ParallelAdapter": "pettingzoo",
     "RPG": "rpg.single",
+    "SquadRPG": "rpg.squad",
     "TeamRPG": "rpg.teams",
     "TurnBasedAdapter": "pettingzoo",
     "jax_to_torch": "jax.to_torch",
     "rpg_heuristic": "rpg.heuristic",
+    "squad_commander": "rpg.squad",
     "team_of": "rpg.teams",
     "torch_to_jax": "jax.to_torch",
 }
 __all__ = list(_HOMES)
 
 #: The bundled environments by name: the class of one copy, and of a batch of copies.
-BUNDLED = {"RPG-v0": ("RPG", "BatchedRPG"), "TeamRPG-v0": ("TeamRPG", "TeamRPG")}
+BUNDLED = {
+    "RPG-v0": ("RPG", "BatchedRPG"),
+    "SquadRPG-v0": ("SquadRPG", "SquadRPG"),
+    "TeamRPG-v0": ("TeamRPG", "TeamRPG"),
+}
 JAX_SUITES = ("gymnax:", "jumanji:")
 
 if "RPG-v0" not in gym.registry:

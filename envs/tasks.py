@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, Graph, GraphInstance, MultiBinary, Sequence
 
-from rllib_ext.ragged import Select
+from rllib_ext.ragged import Chain, ForEach, Select
 
 ROUNDS = 8
 
@@ -162,3 +162,46 @@ class Homing(Quiz):
 
     def score(self, action: Any) -> float:
         return float(1 - ((action - self.answer) ** 2).sum())
+
+
+class Heist(gym.Env[Any, Any]):
+    """`Chain`: pick a door, and the key of its colour. An unseen guard waits at the last door.
+
+    Nothing that is seen changes within an episode, so a policy without memory must pick at random.
+    If door i has the chance p[i], a round pays at most the sum of p[i] * (1 - p[i]), which is 3/4.
+    If the key is drawn by itself, with the chances q, it pays the sum of q[i] * p[i] * (1 - p[i]),
+    which is at most 1/4. Rewards are scaled so that the former makes `ROUNDS`.
+    """
+
+    DOORS = 4
+    observation_space = Dict(
+        doors=Sequence(Discrete(DOORS), stack=True), keys=Sequence(Discrete(DOORS), stack=True)
+    )
+    action_space = Chain(door=Select("doors"), key=Select("keys"))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.seen = {name: self.np_random.permutation(self.DOORS) for name in ("doors", "keys")}
+        self.round, self.guarded = 0, None
+        return self.seen, {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        opens = self.seen["doors"][action["door"]] == self.seen["keys"][action["key"]]
+        # The first round only places the guard.
+        gets_in = opens and self.guarded not in (None, action["door"])
+        self.round, self.guarded = self.round + 1, action["door"]
+        return self.seen, gets_in * self.DOORS / (self.DOORS - 1), self.round > ROUNDS, False, {}
+
+
+class Sorting(Quiz):
+    """`ForEach`: tell each parcel whether it is heavier than the limit. The share right is paid."""
+
+    observation_space = Dict(limit=Box(-1, 1, ()), parcels=Sequence(Box(-1, 1, ()), stack=True))
+    action_space = ForEach("parcels", Discrete(2))
+
+    def question(self) -> tuple[Any, Any]:
+        limit, parcels = self.uniform(), self.uniform(self.number(1, 9))
+        return {"limit": limit, "parcels": parcels}, parcels > limit
+
+    def score(self, action: Any) -> float:
+        return float(np.mean(action == self.answer))

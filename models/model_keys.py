@@ -7,6 +7,7 @@ from typing import Any
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.models import MODEL_DEFAULTS
 
+from rllib_ext.actions import ActionLayout
 from rllib_ext.standings import MODEL, NEW, OLD, raise_all, unknown_keys
 
 from .options import OPTIONS_KEY, format_version
@@ -31,3 +32,8 @@ def check_model_config(module_class: Any, model_config: Mapping[str, Any]) -> No
         known = [*MODULE_DEFAULTS, *module_class.algorithm_settings, OPTIONS_KEY]
         problems += unknown_keys(model_config, known, "model_config")
     raise_all(problems)
+
+
+def backbone_config(config: Mapping[str, Any], actions: ActionLayout) -> dict[str, Any]:
+    """The head of a structured action has its own deviations, which are always free."""
+    return {**config, "free_log_std": False} if actions.is_structured else dict(config)

@@ -9,13 +9,14 @@ from ray.rllib.models import MODEL_DEFAULTS, ModelCatalog
 from ray.rllib.policy.sample_batch import SampleBatch
 from ray.rllib.utils.spaces.space_utils import get_original_space
 
+from rllib_ext.actions.layout import STRUCTURED
 from rllib_ext.errors import ObservationError, SettingError
 from rllib_ext.ragged import Layout, RaggedBatch
 
 from .encoder import EntityNetwork, Tensor
 from .encoder.last_action import coded_action, coded_width
 from .encoder.observations import read_observations
-from .model_keys import check_modelv2_config
+from .model_keys import backbone_config, check_modelv2_config
 from .options import STORED, read_options, stored_layouts, with_spaces
 from .stock_sampler import CheckedObservations
 
@@ -65,19 +66,26 @@ class EntityModelV2(CheckedObservations):
         #: Until this is set, RLlib is trying the model out on batches of zeros.
         self.started = False
         self.network = network_of(config)
-        head = self.network.head
+        head, actions = self.network.head, self.network.actions
+        if actions.is_structured and not self.reads_rows:
+            raise SettingError(
+                f"To learn {STRUCTURED}, call rllib_ext.configure, with torch or tf2."
+            )
+        if actions.is_structured and model_config.get("lstm_use_prev_action"):
+            raise SettingError(f"lstm_use_prev_action cannot be combined with {STRUCTURED}.")
         #: A custom action distribution has inputs of its own, which no mask fits.
-        self.takes_masks = num_outputs == self.network.actions.width
-        if head.choices.limited and not self.takes_masks:
+        self.takes_masks = num_outputs == actions.outputs
+        if not self.takes_masks and head.choices.limited:
             raise SettingError("custom_action_dist cannot be combined with masks or Select.")
         self.backbone = ModelCatalog.get_model_v2(
             Box(-np.inf, np.inf, (self.network.width,)),
             # RLlib's LSTM cannot be built for a discrete last action, so it gets a coded one.
-            Box(-np.inf, np.inf, (coded_width(self.network.actions),))
+            Box(-np.inf, np.inf, (coded_width(actions.in_batches),))
             if model_config.get("use_lstm")
             else action_space,
             sum(head.inputs) if head.selects else num_outputs,
-            {**MODEL_DEFAULTS, **model_config, "custom_model": None, "custom_model_config": {}},
+            backbone_config(MODEL_DEFAULTS | model_config, actions)
+            | {"custom_model": None, "custom_model_config": {}},
             framework,
             "backbone",
         )

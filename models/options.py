@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal, TypedDict
 
 from pydantic import Field
 
-from rllib_ext.actions import ActionLayout, Choices
+from rllib_ext.actions import ActionLayout, Choices, choices_for
+from rllib_ext.actions.choices import mask_in
 from rllib_ext.errors import FormatError, SettingError
 from rllib_ext.ragged import Layout
 from rllib_ext.ragged.custom import Conversion, conversions
@@ -37,11 +38,17 @@ class EncoderOptions(TypedDict, total=False):
     action_mask_key: str
 
 
-class ModelOptions(EncoderOptions, total=False):
-    """What `configure` takes as keywords."""
+class HeadOptions(TypedDict, total=False):
+    """The options that concern actions. `docs/actions.md` explains each."""
 
-    select: str | Mapping[str, str]
+    select: str | Sequence[str] | Mapping[Any, str | Sequence[str]]
+    for_each: str | Mapping[Any, str]
+    chain: bool | str | Sequence[Any] | Mapping[Any, bool | Sequence[Any]]
     mask_order: str | None
+
+
+class ModelOptions(EncoderOptions, HeadOptions, total=False):
+    """What `configure` takes as keywords."""
 
 
 #: The options that say how spaces are read, and so hold for a model of the user's own too.
@@ -49,6 +56,8 @@ SPACE_OPTIONS = (
     "ignore",
     "tables",
     "select",
+    "for_each",
+    "chain",
     "action_mask_key",
     "mask_order",
     "history",
@@ -72,8 +81,16 @@ class Options:
     ignore: Annotated[list[Any] | tuple[Any, ...], Field(description="a list of fields")] = ()
     tables: Annotated[Mapping[Any, Mapping[str, Any]], _BY_FIELD] = field(default_factory=dict)
     select: Annotated[
+        str | list[str] | Mapping[Any, Any],
+        Field(description="a list's name, several such, or a mapping to either"),
+    ] = field(default_factory=dict)
+    for_each: Annotated[
         str | Mapping[Any, Any], Field(description="a list's name, or a mapping to such")
     ] = field(default_factory=dict)
+    chain: Annotated[
+        bool | str | list[Any] | tuple[Any, ...] | Mapping[Any, Any],
+        Field(description="true, a part's name, the parts in order, or a mapping to such"),
+    ] = False
     encoders: Annotated[Mapping[Any, Callable[..., Any]], _BY_FIELD] = field(default_factory=dict)
     action_mask_key: Text = "action_mask"
     mask_order: Annotated[
@@ -105,13 +122,12 @@ class Options:
         names = [name for name in self.ignore if name not in self.unpacked]
         return [layout.find(name, Numbers, "The option 'relative'")[0] for name in names]
 
-    def actions(self, space: Any) -> ActionLayout:
-        return ActionLayout(
-            space, {"": self.select} if isinstance(self.select, str) else self.select
-        )
+    def actions(self, space: Any, layout: Layout) -> ActionLayout:
+        rereads = {"for_each": self.for_each, "chain": self.chain, "select": self.select}
+        return ActionLayout(space, rereads, mask_in(layout, self.action_mask_key))
 
     def choices(self, layout: Layout, actions: ActionLayout) -> Choices:
-        return Choices(layout, actions, self.action_mask_key, self.mask_order)
+        return choices_for(layout, actions, self.action_mask_key, self.mask_order)
 
 
 #: The key of the entity model's options in an RLModule's `model_config`.
@@ -153,8 +169,10 @@ def read_options(config: Mapping[str, Any]) -> Options:
 def with_spaces(config: Mapping[str, Any], observations: Any, actions: Any) -> dict[str, Any]:
     """`config` with schemas of both spaces, which RLlib's own serialisation would damage."""
     config = stamp(config)
-    config[STORED]["observations"] = read_options(config).layout(observations).schema()
-    config[STORED]["actions"] = to_schema(read_options(config).actions(actions).root)
+    options = read_options(config)
+    layout = options.layout(observations)
+    config[STORED]["observations"] = layout.schema()
+    config[STORED]["actions"] = to_schema(options.actions(actions, layout).root)
     return config
 
 

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from rllib_ext.actions.choices import FORBIDDEN
 from rllib_ext.actions.drawing import epsilon_greedy
 from rllib_ext.actions.kinds import FloatPart
+from rllib_ext.actions.layout import STRUCTURED
 from rllib_ext.errors import SettingError, SpaceError
 
 from .backends.torch_ops import TorchOps
@@ -42,6 +43,8 @@ class Reader(nn.Module):
 
 
 def _require_one_part(module: EntityModuleBase, algorithm: str, floats: bool) -> None:
+    if module.network.actions.is_structured:
+        raise SpaceError(f"{algorithm} cannot learn {STRUCTURED}. PPO, APPO and IMPALA can.")
     part, *others = module.network.actions.parts
     fits = floats if isinstance(part, FloatPart) else not part.leaf.shape
     if others or part.path or not fits:

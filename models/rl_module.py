@@ -23,7 +23,7 @@ from .backends.torch_ops import TorchOps, scaling_of_format_1
 from .encoder import EntityNetwork, ForwardPass
 from .encoder.meaning import require_format_1_checksums, require_meaning
 from .encoder.observations import read_observations
-from .model_keys import MODULE_DEFAULTS, check_model_config
+from .model_keys import MODULE_DEFAULTS, backbone_config, check_model_config
 from .options import (
     FORMAT_VERSION,
     OPTIONS_KEY,
@@ -31,6 +31,7 @@ from .options import (
     read_options,
     require_format_version,
 )
+from .summary_distribution import SummaryDistribution
 
 _SIGNATURE = "rllib_ext_signature"
 
@@ -66,20 +67,25 @@ class EntityModuleBase(TorchRLModule):
             check_model_config(type(self), self.model_config)
         given = self.model_config.get(OPTIONS_KEY, {})
         options = read_options(given)
-        actions = options.actions(self.action_space)
+        layout = options.layout(self.observation_space)
+        actions = options.actions(self.action_space, layout)
         seen = [bool(self.model_config.get(f"lstm_use_prev_{key}")) for key in ("action", "reward")]
-        self.network = EntityNetwork(
-            options.layout(self.observation_space), actions, options, *seen
-        )
+        self.network = EntityNetwork(layout, actions, options, *seen)
         if options.tables:
             self.network.padded = Layout(self.observation_space, ignore=options.unpacked)
         self._sign(scales_open_boxes=format_version(given) > 1)
         self.check_spaces()
         features = spaces.Box(-np.inf, np.inf, (self.network.width,))
-        self.catalog = self.backbone_catalog(features, self._backbone_actions(), self.model_config)
-        self.action_dist_cls = self.backbone_catalog(
-            features, actions.policy_space(), self.model_config
-        ).get_action_dist_cls(self.framework)
+        self.catalog = self.backbone_catalog(
+            features, self._backbone_actions(), backbone_config(self.model_config, actions)
+        )
+        self.action_dist_cls = (
+            SummaryDistribution
+            if actions.is_structured
+            else self.backbone_catalog(
+                features, actions.policy_space(), self.model_config
+            ).get_action_dist_cls(self.framework)
+        )
         super().setup()
         self.add_entities()
 
@@ -93,6 +99,8 @@ class EntityModuleBase(TorchRLModule):
     def _backbone_actions(self) -> spaces.Space[Any]:
         """An action space whose distribution has as many inputs as the head needs."""
         head = self.network.head
+        if self.network.actions.is_structured:
+            return spaces.Discrete(sum(head.inputs))
         return self.network.actions.policy_space(
             [
                 restriction.part.policy_space()
@@ -159,7 +167,9 @@ def over_time(
     function: Callable[[ForwardPass, Tensor], Tensor], forward: ForwardPass, outputs: Tensor
 ) -> Tensor:
     """Apply a function of the head, which knows no time axis."""
-    return function(forward, outputs.flatten(0, -2)).reshape(*outputs.shape[:-1], -1)
+    found = function(forward, outputs.flatten(0, -2))
+    # A structured action that has been drawn is a tuple of columns.
+    return found if isinstance(found, tuple) else found.reshape(*outputs.shape[:-1], -1)
 
 
 @torch.no_grad()

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rllib_ext.ragged import Chain as Chain
     from rllib_ext.ragged import Columns as Columns
+    from rllib_ext.ragged import ForEach as ForEach
     from rllib_ext.ragged import Layout as Layout
     from rllib_ext.ragged import Select as Select
     from rllib_ext.ragged import register_space as register_space
@@ -44,7 +46,9 @@ if (_CHECKOUT / "setup.cfg").is_file() and not (_CHECKOUT / "rllib_ext" / "model
 
 # Loaded on first use, since Ray and the frameworks take seconds to import.
 _HOMES = {
+    "Chain": "ragged",
     "Columns": "ragged",
+    "ForEach": "ragged",
     "HeuristicPolicy": "heuristic_policy",
     "Layout": "ragged",
     "ModelRunner": "inference.runner",

@@ -76,8 +76,11 @@ class Games:
         self.heading[games], self.was_hit[games], self.struck[games] = 0.0, False, False
         self.turn[games] = 0
 
-    def play(self, moves: np.ndarray) -> np.ndarray:
-        """One turn of every game. Each player earns its bounty, less the health that it lost."""
+    def play(self, moves: np.ndarray, foes: np.ndarray | None = None) -> np.ndarray:
+        """One turn of every game. Each player earns its bounty, less the health that it lost.
+
+        With `foes`, each player strikes only the one that is named there, and nobody for -1.
+        """
         alive, items = self.health > 0, self.items
         self.heading = MOVES[moves * alive]
         speed = 1 + BOOTS_BONUS * items[..., Item.BOOTS, None]
@@ -88,6 +91,8 @@ class Games:
         near = (squared <= REACH**2) & alive[:, :, None] & alive[:, None] & _OTHERS
         allied = self.team[:, :, None] == self.team[:, None]
         in_reach = near & ~allied
+        if foes is not None:
+            in_reach &= foes[..., None] == np.arange(MAX_PLAYERS)
         self.struck = in_reach.any(axis=2)
         games = np.arange(len(moves))[:, None]
         targets = (games, np.where(in_reach, squared, np.inf).argmin(axis=2))

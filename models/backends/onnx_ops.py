@@ -122,8 +122,11 @@ class OnnxOps:
 
     def weight(self, name: str) -> Value:
         if name in self._constants:
-            return self.lift(self._constants[name], self._constants[name].dtype.name)
+            return self.constant(self._constants[name])
         return self.parameter(self._weights[name])
+
+    def constant(self, array: np.ndarray) -> Value:
+        return self.lift(array, array.dtype.name)
 
     def statistics(self, name: str) -> Callable[[int], Value]:
         read = self._weights[name]
@@ -197,6 +200,16 @@ class OnnxOps:
     def log1p(self, x: Value) -> Value:
         return self.node("Log", x + 1.0)
 
+    def exp(self, x: Value) -> Value:
+        return self.node("Exp", x)
+
+    def cumsum(self, x: Value) -> Value:
+        return self.node("CumSum", x, self.lift(0))
+
+    def greatest(self, x: Value, index: Value, size: Any) -> Value:
+        lowest = self._filled(self._shape([size]), 2 * FORBIDDEN)
+        return self.node("ScatterElements", lowest, index, x, reduction="max")
+
     def linear(
         self, x: Value, weight: Value, bias: Value | None = None, transposed: bool = False
     ) -> Value:
@@ -215,7 +228,7 @@ class OnnxOps:
         rows = self.node("ReduceSum", lengths, keepdims=0) if rows is None else rows
         # Each list that starts at or before a row adds one to that row's owner.
         marks = self.histogram(starts, rows + 1, self._filled(self._like(starts), 1, "int64"))
-        owner = self.node("CumSum", marks, self.lift(0)) - 1
+        owner = self.cumsum(marks) - 1
         owner = self.node("Slice", owner, self.lift([0]), self.lift([-1]))
         return Segments(lengths, starts, owner, self.arange(rows) - self.gather(starts, owner))
 

@@ -1,6 +1,5 @@
 """The entity encoder and the action head as Keras layers, for models of your own."""
 
-from collections.abc import Mapping
 from typing import Any, Unpack
 
 import tensorflow as tf
@@ -8,7 +7,7 @@ from gymnasium import Space
 
 from ..encoder.public import Encoded, EncoderBase, HeadBase
 from ..legacy_keras import legacy_keras
-from ..options import EncoderOptions
+from ..options import EncoderOptions, HeadOptions
 from .tf_ops import TFOps
 
 Layer: Any = legacy_keras().layers.Layer
@@ -30,18 +29,18 @@ class TFEntityEncoder(EncoderBase, Layer):
         return self.encode(inputs)
 
 
-class TFActionHead(HeadBase):
+class TFActionHead(HeadBase, Layer):
     """`ActionHead` for a `TFEntityEncoder`, with the same arguments."""
 
     def __init__(
         self,
         encoder: TFEntityEncoder,
         action_space: Space[Any],
-        *,
-        select: str | Mapping[str, str] | None = None,
-        mask_order: str | None = None,
+        **options: Unpack[HeadOptions],
     ) -> None:
-        self.ops = TFOps(self.describe(encoder, action_space, select, mask_order))
+        Layer.__init__(self)
+        self.ops = TFOps(self.describe(encoder, action_space, options), self.name)
+        self.built = True
 
     def __call__(self, outputs: tf.Tensor, encoded: Encoded) -> tf.Tensor:
         return self.logits(outputs, encoded)

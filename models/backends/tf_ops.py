@@ -106,6 +106,8 @@ class TFOps(Recording, tf.Module):
             return tf.convert_to_tensor(self.weights[name])
         return tf.constant(self._network().weights.constants[name])
 
+    constant = tensor
+
     def statistics(self, name: str) -> Callable[[int], Tensor]:
         rows: list[Tensor] = tf.unstack(self.weight(name))
         return rows.__getitem__
@@ -188,6 +190,15 @@ class TFOps(Recording, tf.Module):
 
     def log1p(self, x: Tensor) -> Tensor:
         return tf.math.log1p(x)
+
+    def exp(self, x: Tensor) -> Tensor:
+        return tf.exp(x)
+
+    def cumsum(self, x: Tensor) -> Tensor:
+        return tf.cumsum(x)
+
+    def greatest(self, x: Tensor, index: Tensor, size: Any) -> Tensor:
+        return tf.math.unsorted_segment_max(tf.stop_gradient(x), index, size)
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return x @ weight if bias is None else x @ weight + bias

@@ -1,13 +1,12 @@
 """The entity encoder and the action head as plain torch modules, for models of your own."""
 
-from collections.abc import Mapping
 from typing import Any, Unpack
 
 from gymnasium import Space
 from torch import Tensor, nn
 
 from ..encoder.public import Encoded, EncoderBase, HeadBase
-from ..options import EncoderOptions
+from ..options import EncoderOptions, HeadOptions
 from .torch_ops import TorchOps
 
 
@@ -48,25 +47,23 @@ class EntityEncoder(EncoderBase, nn.Module):
 class ActionHead(HeadBase, nn.Module):
     """Turns `inputs` numbers for each observation into the inputs of the action distribution.
 
-    It scores the entities of each `Select`, and applies masks. It has no weights.
+    It scores the entities of each `Select`, and applies masks. It has weights only for a `ForEach`,
+    a `Chain` or a `Select` with no `n`, and its result must then be passed on as it is.
 
     Args:
         encoder: The encoder whose results it will be given.
         action_space: The environment's action space, or the one that RLlib hands a model.
-        select: As the option of `configure`.
-        mask_order: As the option of `configure`.
+        **options: Those of `configure` that concern actions, such as `select`.
     """
 
     def __init__(
         self,
         encoder: EntityEncoder,
         action_space: Space[Any],
-        *,
-        select: str | Mapping[str, str] | None = None,
-        mask_order: str | None = None,
+        **options: Unpack[HeadOptions],
     ) -> None:
         nn.Module.__init__(self)
-        self.ops = TorchOps(self.describe(encoder, action_space, select, mask_order))
+        self.ops = TorchOps(self.describe(encoder, action_space, options))
 
     def forward(self, outputs: Tensor, encoded: Encoded) -> Tensor:
         """From `outputs`, shaped (batch, `inputs`), to what RLlib calls `action_dist_inputs`."""

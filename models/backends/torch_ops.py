@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rllib_ext.ragged import RaggedBatch
+from rllib_ext.ragged.numpy_ops import NUMPY
 from rllib_ext.ragged.rows import Rows, are_rows, read_numbered
 
 from ..encoder import ForwardPass, Segments
@@ -48,16 +49,15 @@ class TorchOps(Recording, nn.Module):
         layout = self.network.steps
         if isinstance(observations, np.ndarray) and isinstance(observations.flat[0], Resident):
             resident, numbers = read_numbered(observations)
-            tensors = resident.cut(numbers)
+            tensors, count = resident.cut(numbers), len(layout.columns)
         else:
             batch = observations
             if not isinstance(batch, RaggedBatch):
                 batch = layout.from_rows(batch)
             given = batch.arrays if batch.forbidden is None else [*batch.arrays, batch.forbidden]
-            tensors = [torch.from_numpy(array) for array in given]
+            tensors, count = [torch.from_numpy(array) for array in given], len(batch.arrays)
             if (device := self.device).type != "cpu":
                 tensors = [tensor.to(device, non_blocking=True) for tensor in tensors]
-        count = len(layout.columns)
         return ForwardPass.of_steps(self, layout, tensors[:count], *tensors[count:])
 
     def encode(self, observations: RaggedBatch | Rows) -> tuple[Tensor, ForwardPass]:
@@ -93,6 +93,8 @@ class TorchOps(Recording, nn.Module):
         found = self._parameters[name] if name in self._parameters else self._buffers[name]
         assert found is not None
         return found
+
+    constant = tensor
 
     def statistics(self, name: str) -> Callable[[int], Tensor]:
         return self.weight(name).unbind().__getitem__
@@ -157,6 +159,15 @@ class TorchOps(Recording, nn.Module):
     def log1p(self, x: Tensor) -> Tensor:
         return x.log1p()
 
+    def exp(self, x: Tensor) -> Tensor:
+        return x.exp()
+
+    def cumsum(self, x: Tensor) -> Tensor:
+        return x.cumsum(0)
+
+    def greatest(self, x: Tensor, index: Tensor, size: int) -> Tensor:
+        return x.new_full((size,), -torch.inf).scatter_reduce_(0, index, x.detach(), "amax")
+
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return x.mm(weight) if bias is None else bias.addmm(x, weight)
 
@@ -169,11 +180,8 @@ class TorchOps(Recording, nn.Module):
 
     def segments(self, lengths: Tensor, rows: int | None) -> Segments:
         if lengths.is_cpu:  # numpy is several times quicker at this integer work.
-            counts: Any = lengths.numpy()
-            starts = counts.cumsum() - counts
-            owner: Any = np.arange(len(counts)).repeat(counts)
-            position = np.arange(len(owner)) - starts[owner]
-            starts, owner, position = map(torch.from_numpy, (starts, owner, position))
+            own = NUMPY.segments(lengths.numpy())
+            starts, owner, position = map(torch.from_numpy, (own.starts, own.owner, own.position))
             return Segments(lengths, starts, owner, position)
         firsts = lengths.cumsum(0) - lengths
         owners = torch.repeat_interleave(lengths, output_size=rows)

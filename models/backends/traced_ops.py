@@ -54,6 +54,7 @@ class Trace:
     def __init__(self) -> None:
         #: A tensor for each column of the observations.
         self.columns: Sequence[Tensor] = ()
+        self.forbidden: Tensor | None = None
         self.calls: list[_Call] = []
 
     def splice(self, model: onnx.ModelProto) -> onnx.ModelProto:
@@ -95,7 +96,8 @@ class TracedOps(TorchOps):
         return _Opaque.apply(trace.calls[-1], *tensors)
 
     def read(self, observations: Any) -> ForwardPass:
-        return ForwardPass.of_steps(self, self.network.steps, vars(self)["trace"].columns)
+        trace: Trace = vars(self)["trace"]
+        return ForwardPass.of_steps(self, self.network.steps, trace.columns, trace.forbidden)
 
     def longest(self, lengths: Tensor) -> Tensor:
         return torch.cat([lengths, lengths.new_ones(1)]).amax(0)
@@ -112,6 +114,9 @@ class TracedOps(TorchOps):
 
     def segment_sum(self, x: Tensor, owner: Tensor, count: Any) -> Any:
         return self._opaque(lambda ops, *own: [ops.segment_sum(*own)], x, owner, count)
+
+    def greatest(self, x: Tensor, index: Tensor, size: Any) -> Any:
+        return self._opaque(lambda ops, *own: [ops.greatest(*own)], x, index, size)
 
     def spread(self, x: Tensor, places: Tensor, count: Any) -> Any:
         return self._opaque(lambda ops, *own: [ops.spread(*own)], x, places, count)

@@ -38,6 +38,8 @@ class Builder:
         self.users_own: list[UsersOwn] = []
         #: The lists that are only counted.
         self.bags: dict[Path, Bag] = {}
+        #: By any other list, the width of a row's fields.
+        self.row_widths: dict[Path | None, int] = {}
         self._factories = {
             layout.find(name, Leaf, "The option 'encoders'")[0]: factory
             for name, factory in options.encoders.items()
@@ -57,6 +59,7 @@ class Builder:
             fields: list[Field] = [self.users_own[-1]]
         else:
             fields = self._encode(node, path, weights)
+        self.row_widths |= {own.path: own.row.width for own in fields if isinstance(own, Pooled)}
         if isinstance(node, Leaf | ListNode | Network):
             own_path = (*path, "nodes") if isinstance(node, Network) else path
             self.described[own_path] = f"{type(fields[0]).__name__}, {fields[0].width} wide"

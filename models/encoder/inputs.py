@@ -1,7 +1,7 @@
 """A model's inputs, whose padded observations are built only if they are read."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +18,8 @@ class Deferred:
     leading: tuple[Any, ...]
     build: Callable[[ForwardPass], Any]
     _fields_as_built: tuple[Any, ...] | None = None
+    #: By an encoder's `id`, what it last made of them.
+    encoded: dict[int, Any] = field(default_factory=dict)
 
     @cached_property
     def value(self) -> Any:
@@ -37,7 +39,7 @@ def _fields(value: Any) -> tuple[Any, ...]:
         return (value.lengths, *_fields(value.values))
     if isinstance(value, dict | list | tuple):
         members = value.values() if isinstance(value, dict) else value
-        return tuple(field for member in members for field in _fields(member))
+        return tuple(own for member in members for own in _fields(member))
     return (value,)
 
 

@@ -1,10 +1,11 @@
 """Encoders of records and lists."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from rllib_ext.ragged.paths import ROWS, Path
+from rllib_ext.errors import SettingError
+from rllib_ext.ragged.paths import ROWS, Path, column_name
 
 from .forward_pass import Field, ForwardPass
 from .ops import Tensor
@@ -83,7 +84,8 @@ class Pooled:
     def embed(self, forward: ForwardPass) -> Tensor:
         """Each row on its own, before the last ReLU."""
         ops = forward.ops
-        parts = self.row.parts(forward) + (self.place.parts(forward) if self.place else [])
+        forward.fields[self.path] = self.row.parts(forward)
+        parts = forward.fields[self.path] + (self.place.parts(forward) if self.place else [])
         return self.second(ops, ops.relu(self.first(ops, ops.concat(parts))))
 
     def __call__(self, forward: ForwardPass) -> Tensor:
@@ -141,3 +143,15 @@ class Trigrams:
         for _ in range(2):
             parts.append(ops.gather(parts[-1], previous) * has_previous)
         return ops.concat(parts)
+
+
+def rows_of(forward: ForwardPass, path: Path, bags: Mapping[Path, Bag]) -> Tensor:
+    """A list's encoded rows. Those of one that is only counted are one-hot."""
+    ops = forward.ops
+    if bag := bags.get(path):
+        kinds = ops.reshape(ops.cast(forward.column((*path, ROWS)), "int64"), (-1, 1))
+        gaps = kinds - ops.arange(bag.kinds)
+        return ops.cast(gaps * gaps < 1, "float32")
+    if path not in forward.rows:
+        raise SettingError(f"The encoder makes no rows of {column_name(path)}.")
+    return forward.rows[path]

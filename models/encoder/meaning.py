@@ -10,6 +10,8 @@ from zlib import crc32
 
 import numpy as np
 
+from rllib_ext.actions import StructuredChoices
+from rllib_ext.actions.choosers import Point
 from rllib_ext.errors import FormatError
 from rllib_ext.ragged.layout import walk
 from rllib_ext.ragged.leaves import Categories, Leaf, Numbers
@@ -33,7 +35,7 @@ def meaning_of(network: "EntityNetwork") -> dict[str, str]:
     meaning |= {f"the input {name!r}": "present" for name in network.steps.previous}
     for path, node in walk(network.layout.root):
         name = column_name(path)
-        if path[:1] == network.choices.mask_path:
+        if network.choices.is_mask(path):
             continue
         if isinstance(node, Characters):
             meaning[name] = f"Text of {_short(np.array(list(node.alphabet)))}"
@@ -44,12 +46,26 @@ def meaning_of(network: "EntityNetwork") -> dict[str, str]:
             meaning[name] = _leaf(node) + (f" ({encoder})" if encoder else "")
     for path, origin in network.origins.items():
         meaning[f"the option 'relative' of {column_name(path)}"] = origin
+    if isinstance(network.choices, StructuredChoices):
+        return meaning | _structure(network.choices)
     for restriction in network.choices.restrictions:
         meaning[restriction.part.name] = (
             _leaf(restriction.part.leaf)
             if restriction.target is None
             else f"a Select from {column_name(restriction.target)}"
         )
+    return meaning
+
+
+def _structure(choices: StructuredChoices) -> dict[str, str]:
+    meaning = {}
+    for own in choices.tree.singles:
+        what = _leaf(own.part.leaf)
+        if isinstance(own, Point):
+            what = f"a Select from {', '.join(column_name(target.path) for target in own.targets)}"
+        whose = "" if own.within is None else f" for each of {column_name(own.within)}"
+        seen = ", and seen by later ones" * own.is_seen
+        meaning[own.part.name] = f"{what}{whose}, as part {own.number}{seen}"
     return meaning
 
 

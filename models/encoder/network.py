@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from rllib_ext.actions import ActionLayout, Choices
+from rllib_ext.actions import ActionLayout, Choices, StructuredChoices
+from rllib_ext.actions.layout import STRUCTURED
 from rllib_ext.errors import SettingError
 from rllib_ext.ragged import Layout
-from rllib_ext.ragged.records import Record
+from rllib_ext.ragged.paths import Path
 from rllib_ext.ragged.steps import StepLayout
 
 from ..options import Options
@@ -17,9 +18,10 @@ from .forward_pass import ForwardPass
 from .head import Head
 from .last_action import coded_action, coded_width
 from .leaves import signed_log
-from .lists import Joined, Ones
+from .lists import Joined, Ones, Pooled
 from .meaning import meaning_of
 from .ops import Ops, Tensor
+from .structured_head import StructuredHead
 from .weights import Weights
 
 
@@ -41,26 +43,40 @@ class ActingNetwork(Network):
 
     actions: ActionLayout
     choices: Choices
-    head: Head
+    head: Any
 
-    def add_head(self, choices: Choices) -> None:
+    def add_choices(
+        self, choices: Choices, sees_action: bool = False, sees_reward: bool = False
+    ) -> None:
         self.choices, self.actions = choices, choices.actions
-        self.head = Head(choices, self.options.width, self.weights.under("head"))
+        sizes = [part.leaf.size for part in self.actions.parts] * sees_action
+        decided = choices.action_columns, choices.logp_columns
+        self.steps = StepLayout(self.layout, self.options.history, sizes, sees_reward, *decided)
+
+    def add_head(self, encoder: "EncoderNetwork | None") -> None:
+        """Only a structured action needs the `encoder`."""
+        weights = self.weights.under("head")
+        if isinstance(self.choices, StructuredChoices):
+            self.head = StructuredHead(self.choices, encoder, weights)
+        else:
+            self.head = Head(self.choices, self.options.width, weights)
 
 
 class EncoderNetwork(Network):
     """From observations to `width` features each. An action mask is no feature."""
 
-    def __init__(self, layout: Layout, options: Options) -> None:
+    def __init__(self, layout: Layout, options: Options, masks: Sequence[Path] = ()) -> None:
         super().__init__(layout, options)
         key, root = options.action_mask_key, layout.root
-        has_mask = isinstance(root, Record) and key in root.children()
-        skip = [(key,)] * has_mask + options.unseen_origins(layout)
+        skip = [(key,), *masks, *options.unseen_origins(layout)]
         builder = Builder(layout, options, self.weights, skip)
         self.numbers, self.unseen = builder.numbers, skip
         self.root = Joined(builder.fields(root, ()) or [Ones(None)])
         self.users_encoders = [field.encoder for field in builder.users_own]
         self.described, self.origins, self.bags = builder.described, builder.origins, builder.bags
+        plain = [own.width for own in self.root.fields if not isinstance(own, Pooled)]
+        #: Those of `ForwardPass.fields`.
+        self.field_widths = builder.row_widths | {None: sum(plain)}
         self.attention = None
         if options.attention_layers:
             if not builder.outer_lists:
@@ -95,7 +111,10 @@ class EncoderNetwork(Network):
     def _encode(self, forward: ForwardPass) -> Tensor:
         if self.attention:
             self.attention(forward)
-        return self.root(forward)
+        parts = self.root.parts(forward)
+        pairs = zip(self.root.fields, parts, strict=True)
+        forward.fields[None] = [part for own, part in pairs if not isinstance(own, Pooled)]
+        return parts[0] if len(parts) == 1 else forward.ops.concat(parts)
 
     def encode(
         self, ops: Ops, arrays: Sequence[Tensor], forbidden: Tensor | None = None
@@ -118,11 +137,12 @@ class EntityNetwork(EncoderNetwork, ActingNetwork):
     ) -> None:
         """The last two put the previous action and reward among the features."""
         choices = options.choices(layout, actions)
-        super().__init__(layout, options)
-        self.add_head(choices)
+        if sees_action and actions.is_structured:
+            raise SettingError(f"lstm_use_prev_action cannot be combined with {STRUCTURED}.")
+        super().__init__(layout, options, choices.mask_paths)
+        self.add_choices(choices, sees_action, sees_reward)
+        self.add_head(self)
         self.sees_action, self.sees_reward = sees_action, sees_reward
-        sizes = [part.leaf.size for part in actions.parts] * sees_action
-        self.steps = StepLayout(layout, options.history, sizes, sees_reward)
 
     @property
     def width(self) -> int:

@@ -31,7 +31,8 @@ def read_observations(
             forward, leading = unpad(ops, network.padded, given)
             return as_layout(forward, network.layout, ops), leading
         given = network.steps.pack(given)
-    if given.columns is not network.steps.columns and given.columns != network.steps.columns:
+    steps = network.steps
+    if given.columns not in (steps.seen, steps.inputs, steps.columns):
         raise ObservationError("The batch was packed for another space, or with other options.")
     return ops.read(given), (len(given),)
 

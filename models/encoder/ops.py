@@ -1,27 +1,10 @@
 """The operations that the encoder is written in."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
-#: A framework's tensor. It supports + - * / with its kind and with Python numbers, and > and <.
-Tensor: TypeAlias = Any
-
-
-@dataclass
-class Segments:
-    """Which rows belong to which list. All tensors are int64."""
-
-    #: (lists,)
-    lengths: Tensor
-    #: (lists,): the number of each list's first row.
-    starts: Tensor
-    #: (rows,): each row's list, ascending.
-    owner: Tensor
-    #: (rows,): each row's place in its list.
-    position: Tensor
-    #: For a binding's own use.
-    cache: dict[str, Any] = field(default_factory=dict)
+from rllib_ext.ragged.tensors import Segments as Segments
+from rllib_ext.ragged.tensors import Tensor as Tensor
 
 
 class Ops(Protocol):
@@ -29,6 +12,9 @@ class Ops(Protocol):
 
     def weight(self, name: str) -> Tensor:
         """A weight or a constant that `Weights` declared."""
+
+    def constant(self, array: Any) -> Tensor:
+        """A small numpy array, with its dtype."""
 
     def statistics(self, name: str) -> Callable[[int], Tensor]:
         """Gives the rows of a field's table of statistics."""
@@ -72,6 +58,14 @@ class Ops(Protocol):
     def relu(self, x: Tensor) -> Tensor: ...
 
     def log1p(self, x: Tensor) -> Tensor: ...
+
+    def exp(self, x: Tensor) -> Tensor: ...
+
+    def cumsum(self, x: Tensor) -> Tensor:
+        """Of one axis."""
+
+    def greatest(self, x: Tensor, index: Tensor, size: Any) -> Tensor:
+        """(size,): the greatest of `x` at each index that has any. It passes no gradient."""
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         """x @ weight + bias"""

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple
 
-from rllib_ext.errors import SettingError
+from rllib_ext.errors import SettingError, suggestion
 from rllib_ext.ragged import Layout
 from rllib_ext.ragged.lists import ListNode
-from rllib_ext.ragged.paths import ROWS, FieldName, Path, column_name
+from rllib_ext.ragged.paths import ROWS, FieldName
 from rllib_ext.ragged.records import Record
 
-from ..options import Options
+from ..options import HeadOptions, Options
 from .forward_pass import ForwardPass
 from .inputs import deferred_in
+from .lists import rows_of
 from .network import ActingNetwork, EncoderNetwork
 from .observations import read_observations
 from .ops import Tensor
@@ -60,7 +61,7 @@ class Encoded:
         forward = self.forward
         ops: Any = forward.ops
         own, _ = forward.layout.find(path, ListNode, "rows")
-        values, segments = self._values(own), forward.segments(own)
+        values, segments = rows_of(forward, own, self.network.bags), forward.segments(own)
         if not padded:
             return EncodedRows(values, segments.lengths, segments.owner, None)
         places = outer = Places(None, forward.count(None), self.leading)
@@ -74,16 +75,6 @@ class Encoded:
             places.pad(ops, segments.owner * 0 + 1, ()) > 0,
         )
 
-    def _values(self, path: Path) -> Tensor:
-        forward, ops = self.forward, self.forward.ops
-        if bag := self.network.bags.get(path):
-            kinds = ops.reshape(ops.cast(forward.column((*path, ROWS)), "int64"), (-1, 1))
-            gaps = kinds - ops.arange(bag.kinds)
-            return ops.cast(gaps * gaps < 1, "float32")
-        if path not in forward.rows:
-            raise SettingError(f"The encoder makes no rows of {column_name(path)}.")
-        return forward.rows[path]
-
 
 class EncoderBase:
     """A framework's class completes it, and sets `ops`."""
@@ -92,7 +83,7 @@ class EncoderBase:
 
     def describe(self, space: Any, options: Mapping[str, Any]) -> EncoderNetwork:
         parsed, space = Options.parse(options), getattr(space, "original_space", space)
-        for name in options.keys() & {"select", "mask_order"}:
+        for name in options.keys() & HeadOptions.__annotations__:
             raise SettingError(f"The option {name!r} is for the action head, not the encoder.")
         self.network = EncoderNetwork(parsed.layout(space), parsed)
         if parsed.tables:
@@ -105,9 +96,13 @@ class EncoderBase:
         forward, leading = self._columns(inputs)
         features = self.network.features(forward)
         if len(leading) == 1:
-            return Encoded(features, self.network, forward, (forward.count(None),))
-        features = self.ops.reshape(features, (*leading, self.width))
-        return Encoded(features, self.network, forward, leading)
+            leading = (forward.count(None),)
+        else:
+            features = self.ops.reshape(features, (*leading, self.width))
+        encoded = Encoded(features, self.network, forward, leading)
+        if deferred := deferred_in(inputs):
+            deferred.encoded[id(self)] = encoded
+        return encoded
 
     def update_statistics(self, inputs: Any) -> None:
         """Have the statistics that standardise numbers follow a batch.
@@ -140,16 +135,19 @@ class HeadBase:
     ops: Any
 
     def describe(
-        self,
-        encoder: EncoderBase,
-        action_space: Any,
-        select: str | Mapping[str, str] | None,
-        mask_order: str | None,
+        self, encoder: EncoderBase, action_space: Any, given: Mapping[str, Any]
     ) -> ActingNetwork:
-        given = {"select": {} if select is None else select, "mask_order": mask_order}
-        options = Options.parse(vars(encoder.network.options) | given)
-        self.network = ActingNetwork(encoder.network.layout, options)
-        self.network.add_head(options.choices(self.network.layout, options.actions(action_space)))
+        for name in given.keys() - HeadOptions.__annotations__:
+            hint = suggestion(name, HeadOptions.__annotations__)
+            raise SettingError(f"The action head has no option {name!r}. {hint}")
+        given = {name: value for name, value in given.items() if value is not None}
+        layout, options = (
+            encoder.network.layout,
+            Options.parse(vars(encoder.network.options) | given),
+        )
+        self.network = ActingNetwork(layout, options)
+        self.network.add_choices(options.choices(layout, options.actions(action_space, layout)))
+        self.network.add_head(encoder.network)
         #: How many numbers the head takes for each observation.
         self.inputs = sum(self.network.head.inputs)
         return self.network
@@ -163,4 +161,6 @@ class HeadBase:
         ops, network = self.ops, self.network
         flat = ops.reshape(outputs, (-1, self.inputs))
         logits = network.head.logits(encoded.forward.with_ops(ops), flat)
-        return ops.reshape(logits, (*encoded.leading, network.actions.width))
+        if isinstance(logits, tuple):  # It has drawn a structured action.
+            return logits
+        return ops.reshape(logits, (*encoded.leading, network.actions.outputs))

@@ -83,6 +83,7 @@ def _member(node: Node, path: Path, value: Any, key: Key) -> Any:
 def as_layout(source: ForwardPass, layout: Layout, ops: TensorOps) -> ForwardPass:
     """A new pass for `layout`, which may ignore more fields, or read more arrays as tables."""
     forward = ForwardPass(ops, layout, _arrays(source, layout, ops), source.forbidden)
+    forward.decided = source.decided
     if source.past:
         forward.past = source.past[0], as_layout(source.past[1], layout, ops)
     return forward

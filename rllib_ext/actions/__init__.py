@@ -2,5 +2,6 @@
 
 from .choices import Choices
 from .layout import ActionLayout
+from .structured import StructuredChoices, choices_for
 
-__all__ = ["ActionLayout", "Choices"]
+__all__ = ["ActionLayout", "Choices", "StructuredChoices", "choices_for"]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,13 +11,13 @@ from rllib_ext.errors import ObservationError, SpaceError
 from rllib_ext.ragged.batch import RaggedBatch
 from rllib_ext.ragged.layout import Layout, walk
 from rllib_ext.ragged.lists import ListNode
-from rllib_ext.ragged.node import BadValue
+from rllib_ext.ragged.node import BadValue, Column, Node
 from rllib_ext.ragged.paths import ROWS, Path, column_name, field_name, subscripts
 from rllib_ext.ragged.records import Record
 
-from .kinds import ActionPart, DiscretePart, SelectPart
+from .kinds import ActionPart, DiscretePart, FloatPart, Generator, SelectPart
 from .layout import ActionLayout
-from .masks import MaskMatcher, MaskReader, MaskSlice, stacked_frames
+from .masks import MaskMatcher, MaskReader, stacked_frames
 from .restrictions import Restriction, SelectRestriction
 
 #: The logit of a forbidden action: no chance, yet finite, so entropies and divergences are too.
@@ -28,51 +28,95 @@ class NoChoiceError(ObservationError):
     """Nobody who was asked for an action may choose anything."""
 
 
+class Reach(NamedTuple):
+    """A `Select` that can pick only from the first `n` rows of its list."""
+
+    name: str
+    target: Path
+    n: int
+
+
 class Choices:
     """Matches an observation's mask and lists with the parts of an action."""
+
+    #: Where a structured action is stored, and the log-probability of each who chose a part of it.
+    action_columns: Sequence[Column] = ()
+    logp_columns: Sequence[Column] = ()
+    #: The names in an ONNX graph of what a model gives when it acts.
+    outputs: Sequence[str] = ("logits",)
 
     def __init__(
         self, layout: Layout, actions: ActionLayout, mask_key: str, mask_order: str | None = None
     ) -> None:
         self.layout, self.actions, self.mask_key = layout, actions, mask_key
-        fields = layout.root.children() if isinstance(layout.root, Record) else {}
-        self.mask_path: Path | None = (mask_key,) if mask_key in fields else None
-        masks, self._frames = {}, stacked_frames(layout.root)
-        if self.mask_path:
-            masks = MaskMatcher(actions, mask_order, "obs").match(
-                fields[mask_key], self.mask_path, self._frames
-            )
-        spans = map(slice, actions.edges, actions.edges[1:])
-        self.restrictions = [
-            self._restriction(part, tuple(masks.get(part.path, ())), span)
-            for part, span in zip(actions.parts, spans, strict=True)
-        ]
+        mask = mask_in(layout, mask_key)
+        self.mask_path: Path | None = (mask_key,) if mask else None
+        #: That and the masks of rows.
+        self.mask_paths: list[Path] = [(mask_key,)] if mask else []
+        self._frames, matcher = stacked_frames(layout.root), MaskMatcher(actions, mask_order, "obs")
+        self.masks = matcher.match(mask, (mask_key,), self._frames) if mask else {}
+        self._info_masks = MaskReader(actions, mask_order, f"info{subscripts([mask_key])}")
+        self._has_choices = actions.has_choices
+        #: The arrays that are chosen, wherever they stand.
+        self.leaf_parts = actions.parts
+        self._restrict(mask_order)
+
+    def _restrict(self, mask_order: str | None) -> None:
+        self.restrictions = list(map(self._restriction, self.actions.parts))
         #: Each discrete part, with its number and its restriction.
         self.discrete = [
             (index, own.part, own)
             for index, own in enumerate(self.restrictions)
             if isinstance(own.part, DiscretePart)
         ]
-        self._info_masks = MaskReader(actions, mask_order, f"info{subscripts([mask_key])}")
-        self._has_choices = actions.has_choices
-        self.limited = bool(masks) or any(
-            restriction.target is not None for restriction in self.restrictions
-        )
+        self.reaches = [
+            Reach(own.part.name, own.target, own.part.width)
+            for own in self.restrictions
+            if own.target is not None
+        ]
+        self.limited = bool(self.masks or self.reaches)
 
-    def _restriction(
-        self, part: ActionPart, masks: tuple[MaskSlice, ...], span: slice
-    ) -> Restriction:
+    def _restriction(self, part: ActionPart) -> Restriction:
+        masks, span = tuple(self.masks.get(part.path, ())), self.actions.spans[part.path]
         if not isinstance(part, SelectPart):
             return Restriction(part, masks, span)
-        name = field_name(part.leaf.target)
-        if self._frames:  # In a stack, the list of the last frame.
-            fields = {field_name(path): node for path, node in walk(self.layout.root)}
-            if isinstance(fields.get(name), Record):
-                name = field_name([*filter(None, [name]), self._frames - 1])
-        path, _ = self.layout.find(name, ListNode, f"The Select at {part.name}")
+        path, _ = self.find_list(field_name(part.leaf.target), f"The Select at {part.name}")
         if ROWS in path:
             raise SpaceError(f"{part.name} selects from {column_name(path)}, inside another list.")
         return SelectRestriction(part, masks, span, path)
+
+    def find_list(self, name: str, wanted_by: str) -> tuple[Path, ListNode]:
+        """In a stack of frames, that of the last."""
+        fields = {field_name(path): node for path, node in walk(self.layout.root)}
+        if self._frames and isinstance(fields.get(name), Record):
+            name = field_name([*filter(None, [name]), self._frames - 1])
+        return self.layout.find(name, ListNode, wanted_by)
+
+    def is_mask(self, path: Path) -> bool:
+        return any(path[: len(own)] == own for own in self.mask_paths)
+
+    def with_noise(self, batch: RaggedBatch, rng: Generator) -> RaggedBatch:
+        """As a model needs it to act. Only a structured action is drawn inside the model."""
+        return batch
+
+    def require_room(self, batch: RaggedBatch, source: Callable[[int], str]) -> None:
+        """Refuse a list with more rows than its padded action."""
+
+    def at_random(
+        self, batch: RaggedBatch, normalized: bool, rng: np.random.Generator
+    ) -> tuple[list[Any], list[np.ndarray]]:
+        """Evenly among the allowed actions, and the columns of a structured one.
+
+        `normalized` is how its floats will be read.
+        """
+        actions = []
+        for own in self.restrictions:
+            if isinstance(part := own.part, DiscretePart):
+                actions.append(part.at_random(self.allowed(batch, own), rng))
+            elif isinstance(part, FloatPart):
+                scaled = normalized and self.actions.scales(part)
+                actions.append(part.at_random(len(batch), scaled, rng))
+        return actions, []
 
     @cached_property
     def floor(self) -> np.ndarray:
@@ -136,6 +180,7 @@ class Choices:
 
     def check(self, batch: RaggedBatch, source: Callable[[int], str]) -> None:
         """Refuse a batch in which nobody can choose anything."""
+        self.require_room(batch, source)
         if (idle := self.idle(batch)) is not None and idle.all():
             raise self.no_choice(source(0))
 
@@ -143,7 +188,7 @@ class Choices:
         """The action of `count` agents that are `idle`, by parts, as a policy makes them."""
         return [np.zeros((count, part.leaf.size), np.int64) for part in self.actions.parts]
 
-    def require_allowed(self, batch: RaggedBatch, actions: list[np.ndarray]) -> None:
+    def require_allowed(self, batch: RaggedBatch, actions: list[Any]) -> None:
         """Raise `BadValue` if an action, given by parts as environments take it, is not allowed.
 
         A branch with nothing allowed is set to its first choice, whatever it was.
@@ -163,3 +208,7 @@ class Choices:
                 index = int(fine.argmin())
                 raise BadValue(index, f"{array[index]} is masked, or names no entity", part.path)
             array[...] = (chosen + part.starts).reshape(array.shape)
+
+
+def mask_in(layout: Layout, key: str) -> Node | None:
+    return layout.root.children().get(key) if isinstance(layout.root, Record) else None

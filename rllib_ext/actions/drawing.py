@@ -27,8 +27,8 @@ def draw_actions(
     require_finite(logits)
     rng = None if distribution == "greedy" else rng
     drawn = [
-        part.draw(logits[:, start : start + part.width], rng, distribution == "squashed", scored)
-        for part, start in zip(actions.parts, actions.edges, strict=False)
+        part.draw(logits[:, actions.spans[part.path]], rng, distribution == "squashed", scored)
+        for part in actions.parts
     ]
     return [values for values, _ in drawn], sum((own for _, own in drawn[1:]), drawn[0][1])
 

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from rllib_ext.errors import SpaceError
 from rllib_ext.ragged.leaves import Categories, Flags, Leaf, Numbers, Selection
-from rllib_ext.ragged.paths import Path, subscripts
+from rllib_ext.ragged.paths import Path
 
 #: The most choices in one discrete action.
 MAX_CHOICES = 1_000_000
@@ -27,8 +27,8 @@ class ActionPart(ABC):
     #: Whether it is a Box of floats with a number that lacks a bound.
     is_open_ended = False
 
-    def __init__(self, path: Path, leaf: Leaf) -> None:
-        self.path, self.leaf, self.name = path, leaf, f"action{subscripts(path)}"
+    def __init__(self, path: Path, leaf: Leaf, name: str) -> None:
+        self.path, self.leaf, self.name = path, leaf, name
         self.dtype = np.dtype(getattr(leaf, "dtype", leaf.stored_dtype))
         #: What the environment's numbers are greater by than a policy's.
         self.starts = np.zeros(leaf.size, np.int64)
@@ -62,8 +62,8 @@ class ActionPart(ABC):
 class DiscretePart(ActionPart):
     """Branches that each take one choice: a Discrete, MultiDiscrete, MultiBinary or integer Box."""
 
-    def __init__(self, path: Path, leaf: Leaf) -> None:
-        super().__init__(path, leaf)
+    def __init__(self, path: Path, leaf: Leaf, name: str) -> None:
+        super().__init__(path, leaf, name)
         #: The choices of each branch.
         self.counts: np.ndarray = np.full(leaf.size, 2)
         if isinstance(leaf, Categories):
@@ -119,6 +119,10 @@ class SelectPart(DiscretePart):
 
     leaf: Selection
 
+    def __init__(self, path: Path, leaf: Selection, name: str) -> None:
+        super().__init__(path, leaf, name)
+        self.width *= leaf.is_bounded  # Without an `n`, no mask can cover it.
+
     def head_inputs(self, entity_width: int) -> int:
         return entity_width
 
@@ -128,8 +132,8 @@ class FloatPart(ActionPart):
 
     leaf: Numbers
 
-    def __init__(self, path: Path, leaf: Numbers) -> None:
-        super().__init__(path, leaf)
+    def __init__(self, path: Path, leaf: Numbers, name: str) -> None:
+        super().__init__(path, leaf, name)
         self.width, self.coded_width = 2 * leaf.size, leaf.size
         self.is_open_ended = not leaf.bounded.all()
 
@@ -162,7 +166,7 @@ class FloatPart(ActionPart):
         shape = (count, *self.leaf.shape)
         values = np.where(self.leaf.bounded, rng.uniform(-1, 1, shape), rng.normal(size=shape))
         values = values if scaled else self.to_env(values, scale=True, clip=True)
-        return values.reshape(count, -1).astype(np.float32)
+        return values.reshape(count, self.leaf.size).astype(np.float32)
 
     def coded(self, ops: Any, actions: Any) -> list[Any]:
         return [actions]
@@ -176,10 +180,12 @@ class FloatPart(ActionPart):
         return actions.astype(self.dtype)
 
 
-def part_for(path: Path, leaf: Leaf) -> ActionPart:
+def part_for(path: Path, leaf: Leaf, name: str) -> ActionPart:
     if isinstance(leaf, Numbers) and leaf.stored_dtype.kind == "f":
-        return FloatPart(path, leaf)
-    return (SelectPart if isinstance(leaf, Selection) else DiscretePart)(path, leaf)
+        return FloatPart(path, leaf, name)
+    if isinstance(leaf, Selection):
+        return SelectPart(path, leaf, name)
+    return DiscretePart(path, leaf, name)
 
 
 def draw_categories(

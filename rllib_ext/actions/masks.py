@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from rllib_ext.ragged.paths import Key, Path, subscripts
 from rllib_ext.ragged.records import Record
 
 from .kinds import ActionPart, DiscretePart
-from .layout import ActionLayout, declared_leaves
+from .layout import JOINT, MAX_JOINT_BESIDE, ActionLayout, declared_leaves
 
 #: The values of the option `mask_order`.
 ORDERS = ("declared", "sorted")
@@ -69,6 +70,8 @@ class MaskMatcher:
         return self._match(mask, path, self.actions.root, ())
 
     def _match(self, mask: Node, path: Path, action: Node, at: Path) -> Slices:
+        if isinstance(mask, Leaf) and self._is_joint(mask, at):
+            return {(*at, JOINT): [MaskSlice(path, 0, mask.size)]}
         if isinstance(mask, Record) and isinstance(action, Record) and mask.form == action.form:
             inner = action.children()
             if mask.children().keys() <= inner.keys():
@@ -82,6 +85,11 @@ class MaskMatcher:
             if mask.form == "dict":
                 raise self._misfit(path, at)
         return self._flat(mask, path, at)
+
+    def _is_joint(self, mask: Leaf, at: Path) -> bool:
+        shape = self.actions.joints.get(at, ())
+        is_flat = mask.shape == (prod(shape),) and mask.size != sum(shape)
+        return bool(shape) and (mask.shape == shape or is_flat)
 
     def _flat(self, mask: Node, path: Path, at: Path) -> Slices:
         """The mask's arrays, end to end, over the discrete parts under `at`, end to end."""
@@ -146,6 +154,14 @@ class MaskMatcher:
     def _misfit(self, path: Path, at: Path, why: str = "") -> SpaceError:
         parts = _discrete(self.actions.parts, at)
         wanted = ", ".join(f"{part.width} for {part.name}" for part in parts) or "none"
+        if shape := self.actions.joints.get(at):
+            why += f"A joint mask has the shape {shape}. "
+        elif any(not own.width for own in self.actions.discrete_parts):
+            why += "To mask a Select, give it an n. "
+        elif any(own.path[: len(at)] == at for own in self.actions.lists):
+            why += "A ForEach is masked by a field of each row. "
+        elif sum(own.leaf.size for own in parts) > 1:
+            why += "A mask over combinations of choices needs a Chain, or the option 'chain'. "
         return SpaceError(
             f"{self._name(path)} does not match the action space. A mask needs one value for each "
             f"discrete choice ({wanted}). {why}If it is no mask, set action_mask_key to another "
@@ -184,7 +200,8 @@ def _one_frame(mask: Node) -> Node:
 
 
 def _discrete(parts: Sequence[ActionPart], at: Path) -> list[DiscretePart]:
-    return [own for own in parts if isinstance(own, DiscretePart) and own.path[: len(at)] == at]
+    under = (own for own in parts if own.path[: len(at)] == at and own.width)
+    return [own for own in under if isinstance(own, DiscretePart)]
 
 
 def _can_free(leaf: Leaf) -> bool:
@@ -259,8 +276,13 @@ class MaskReader:
 
     def _plan(self, form: Any) -> list[tuple[MaskSlice, int]]:
         slices, plan = self._matcher.match(_node_of(form), ()), []
-        for part, start in zip(self.actions.parts, self.actions.edges, strict=False):
-            for piece in slices.get(part.path, ()):
+        if slices.keys() - self.actions.spans.keys():
+            raise SpaceError(
+                f"{self.name} has over {MAX_JOINT_BESIDE:,} values. Put it in the observation."
+            )
+        for path, span in self.actions.spans.items():
+            start = span.start
+            for piece in slices.get(path, ()):
                 plan.append((piece, start))
                 start += (piece.stop - piece.start) * (1 + piece.by_flag)
         return plan

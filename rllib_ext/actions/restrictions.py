@@ -4,6 +4,7 @@ A `forward` is an encoder's `ForwardPass`, in any framework. A sampler asks at e
 answers sooner, so `offered` has a twin for the host. A property test holds the two equal.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,22 @@ from rllib_ext.ragged.tables import SLOTS
 
 from .kinds import ActionPart
 from .masks import MaskSlice
+
+
+def allowed_by(masks: Sequence[MaskSlice], forward: Any) -> Any:
+    """For each row that has these masks, 1.0 for the choices that they allow, and else 0.0."""
+    ops = forward.ops
+    pieces = []
+    for mask in masks:
+        size = forward.layout.columns[forward.layout.index[mask.path]].size
+        values = ops.cast(ops.reshape(forward.column(mask.path), (-1, size)), "float32")
+        values = ops.columns(values, mask.start, mask.stop)
+        if mask.by_flag:  # A flag may be off unless this is 1, and on unless it is 0.
+            flags = ops.reshape(values, (-1, 1))
+            pairs = ops.concat([(flags - 1.0) * (flags - 1.0), flags * flags])
+            values = ops.reshape(pairs, (-1, 2 * (mask.stop - mask.start)))
+        pieces.append(values)
+    return ops.cast(ops.concat(pieces) > 0.0, "float32")
 
 
 @dataclass(frozen=True)
@@ -37,17 +54,7 @@ class Restriction:
         if not self.masks:
             everything = ops.arange(forward.count(None) * width) > -1
             return ops.reshape(ops.cast(everything, "float32"), (-1, width))
-        pieces = []
-        for mask in self.masks:
-            size = forward.layout.columns[forward.layout.index[mask.path]].size
-            values = ops.cast(ops.reshape(forward.column(mask.path), (-1, size)), "float32")
-            values = ops.columns(values, mask.start, mask.stop)
-            if mask.by_flag:  # A flag may be off unless this is 1, and on unless it is 0.
-                flags = ops.reshape(values, (-1, 1))
-                pairs = ops.concat([(flags - 1.0) * (flags - 1.0), flags * flags])
-                values = ops.reshape(pairs, (-1, 2 * (mask.stop - mask.start)))
-            pieces.append(values)
-        return ops.cast(ops.concat(pieces) > 0.0, "float32")
+        return allowed_by(self.masks, forward)
 
     def offered_on_host(self, layout: Layout, batch: RaggedBatch) -> np.ndarray:
         """As `offered`, in booleans, and with the masks from infos."""

@@ -39,13 +39,13 @@ def on_environment(survey: Survey, options: Options, least_steps: int) -> Advice
 
 
 def _unreachable_rows(survey: Survey) -> Iterator[tuple[str, str]]:
-    for own in survey.choices.restrictions:
-        if own.target is not None and (longest := survey.longest[own.target]) > own.part.width:
+    for name, target, n in survey.choices.reaches:
+        if (longest := survey.longest[target]) > n:
             yield (
-                f"select {own.part.name}",
+                f"select {name}",
                 (
-                    f"{column_name(own.target)} has had {longest} rows, but {own.part.name} can "
-                    f"pick only from the first {own.part.width}. Raise the n of its Select."
+                    f"{column_name(target)} has had {longest} rows, but {name} can pick only from "
+                    f"the first {n}. Raise the n of its Select, or leave it out."
                 ),
             )
 
@@ -83,7 +83,7 @@ def _constant_fields(survey: Survey, options: Options) -> Iterator[tuple[str, st
 
 
 def _is_read(path: Path, survey: Survey, options: Options) -> bool:
-    is_mask = path[:1] == survey.choices.mask_path
+    is_mask = survey.choices.is_mask(path)
     is_ignored = field_name(path) in map(field_name, options.ignore)
     return not (is_mask or is_ignored or path[-1:] == (SLOTS,))
 
@@ -143,7 +143,7 @@ def _is_lost(values: np.ndarray, differences: np.ndarray) -> bool:
 
 
 def continuous_actions(survey: Survey) -> int:
-    parts = survey.choices.actions.parts
+    parts = survey.choices.leaf_parts
     return sum(part.leaf.size for part in parts if isinstance(part, FloatPart))
 
 

@@ -52,7 +52,7 @@ KEYS = [own.name for own in fields(Experiment)]
 
 #: The options that map fields' names to something, and the keys of a table.
 _BY_FIELD, _TABLE_KEYS = (
-    ("relative", "tables", "encoders", "select"),
+    ("relative", "tables", "encoders", "select", "for_each", "chain"),
     ("fields", "mask", "presence_column"),
 )
 

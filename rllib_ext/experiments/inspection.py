@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rllib_ext.actions import Choices, StructuredChoices
 from rllib_ext.errors import InputError
 from rllib_ext.models.encoder import EntityNetwork
 from rllib_ext.ragged.layout import walk
@@ -97,15 +98,13 @@ def _describe(network: EntityNetwork, tally: _Tally) -> Iterator[str]:
         if isinstance(node, Leaf | ListNode):
             name = "  " * path.count(ROWS) + column_name(path)
             encoder = (
-                "action mask"
-                if path[:1] == network.choices.mask_path
-                else network.described.get(path, "")
+                "action mask" if network.choices.is_mask(path) else network.described.get(path, "")
             )
             rows.append((name, _space(node), encoder, _seen(path, tally)))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
     yield ""
-    yield "Actions: " + ", ".join(f"{part.name} {part.leaf}" for part in network.actions.parts)
+    yield "Actions: " + _actions(network.choices)
     weights = sum(prod(initial.shape) for initial in network.weights.trainable.values())
     yield f"The encoder has {weights:,} weights, and gives the backbone {network.width} features."
     if tally.count:
@@ -114,6 +113,18 @@ def _describe(network: EntityNetwork, tally: _Tally) -> Iterator[str]:
             f"An observation takes {packed:,.0f} bytes. "
             f"Padded as RLlib does it, it would take {padded:,}."
         )
+
+
+def _actions(choices: Choices) -> str:
+    if not isinstance(choices, StructuredChoices):
+        return ", ".join(f"{part.name} {part.leaf}" for part in choices.actions.parts)
+    lines = ["in the order in which they are chosen"]
+    for own in choices.tree.singles:
+        lists = [column_name(target.path) for target in getattr(own, "targets", ())]
+        what = f"one of {' or '.join(lists)}" if lists else own.part.leaf
+        whose = "" if own.within is None else f", for each of {column_name(own.within)}"
+        lines.append(f"{own.part.name} {what}{whose}" + ", seen by later parts" * own.is_seen)
+    return "\n  ".join(lines)
 
 
 def _space(node: Node) -> str:

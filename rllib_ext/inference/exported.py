@@ -3,13 +3,17 @@
 import json
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from rllib_ext.actions import ActionLayout, Choices
+from rllib_ext.actions import ActionLayout, StructuredChoices, choices_for
+from rllib_ext.actions.choosers import Single
 from rllib_ext.actions.drawing import draw_actions
+from rllib_ext.actions.kinds import DiscretePart
 from rllib_ext.actions.masks import MaskReader
+from rllib_ext.actions.structured import noise_for
 from rllib_ext.errors import FormatError
 from rllib_ext.ragged import Layout, RaggedBatch
 from rllib_ext.ragged.cells import RowWriter
@@ -25,6 +29,8 @@ from .tensors import Batch
 #: The key of the description among an ONNX file's metadata.
 METADATA_KEY = "rllib_ext"
 EXPORT_VERSION = 2
+#: The input that takes masks from beside the observations, where a graph draws the action itself.
+FORBIDDEN_INPUT = "forbidden"
 #: The names in an agent's memory of its earlier observations, and of their number.
 _PAST = ("past", "past_count")
 
@@ -39,30 +45,52 @@ class ExportedPolicy(Model):
             self.action_layout = ActionLayout(from_schema(self.description["actions"]))
             self.action_layout.scales_open_boxes = self.description["scales_open_boxes"]
             key, order = self.description["action_mask_key"], self.description["mask_order"]
-            self.choices = Choices(self.layout, self.action_layout, key, order)
-            self.steps = StepLayout(self.layout, self.description.get("history", 1))
+            self.choices = choices_for(self.layout, self.action_layout, key, order)
+            history, noise = self.description.get("history", 1), self.choices.action_columns
+            self.steps = StepLayout(self.layout, history, actions=noise)
             self.distribution, self.normalize = (
                 self.description[key] for key in ("distribution", "normalize_actions")
             )
         except KeyError as error:
             raise FormatError(f"The policy's description is damaged: it lacks {error}.") from None
         self.writer = RowWriter(self.layout)
-        parts = self.action_layout.parts
         self._masks = MaskReader(self.action_layout, mask_order or order, "action_mask")
         #: Which logits are those of discrete choices, as the columns of `Batch.action_masks` are.
-        self.is_choice = np.repeat(
-            [part in self.action_layout.discrete_parts for part in parts],
-            [part.width for part in parts],
-        )
+        self.is_choice = np.ones(self.action_layout.width, bool)
+        for part in self.action_layout.parts:
+            self.is_choice[self.action_layout.spans[part.path]] = isinstance(part, DiscretePart)
         self.generator |= {name: tensors.observation(name) for name in self.steps.names}
         self.initial |= dict(zip(_PAST, self.steps.blank_past(), strict=False))
-        self.applier["logits"] = self._choose
+        if isinstance(self.choices, StructuredChoices):
+            self._add_structured(self.choices)
+        else:
+            self.applier["logits"] = self._choose
         for name, shape in self.shapes.items():
             if name.startswith(("state_in_", "prev_action_")):
                 self.initial[name] = np.zeros(shape[1:], np.float32)
                 self.generator[name] = tensors.recalled(name)
             if name.startswith("state_in_"):
                 self.applier[name.replace("_in_", "_out_")] = tensors.remember(name)
+
+    def _add_structured(self, choices: StructuredChoices) -> None:
+        def noise(single: Single, batch: Batch) -> np.ndarray:
+            rng = None if batch.deterministic else batch.rng
+            return noise_for(single, self._observations(batch).items(single.within), rng)
+
+        def forbidden(batch: Batch) -> np.ndarray:
+            masks = batch.action_masks
+            return self._forbidden(np.ones((batch.size, 1)) if masks is None else masks)
+
+        self.generator[FORBIDDEN_INPUT] = forbidden
+        # It is read only to see that it is finite.
+        self.applier["summary"] = tensors.remember("summary")
+        for single in choices.tree.singles:
+            self.generator[f"noise_{single.number}"] = partial(noise, single)
+            self.applier[f"action_{single.number}"] = tensors.keep_action(single.number)
+
+    def _observations(self, batch: Batch) -> RaggedBatch:
+        arrays = [batch.observations[name] for name in self.layout.names]
+        return RaggedBatch(self.layout.columns, arrays, batch.size)
 
     @classmethod
     def load(cls, source: Source) -> "ExportedPolicy":
@@ -97,10 +125,9 @@ class ExportedPolicy(Model):
 
     def recall(self, batch: Batch) -> None:
         if self.steps.depth:
-            arrays = [batch.observations[name] for name in self.layout.names]
-            newest = RaggedBatch(self.layout.columns, arrays, batch.size)
+            newest = self._observations(batch)
             past, memory = self.steps.recall(newest, *(batch.memory[name] for name in _PAST))
-            columns = zip(self.steps.names, [*arrays, *past], strict=True)
+            columns = zip(self.steps.names, [*newest.arrays, *past], strict=False)
             batch.observations = {**batch.observations, **dict(columns)}
             batch.memory |= zip(_PAST, memory, strict=True)
 
@@ -120,8 +147,15 @@ class ExportedPolicy(Model):
         ):
             batch.actions[index] = batch.memory[f"prev_action_{index}"] = part
 
+    def parts(self, batch: Batch) -> list[Any]:
+        """Of the actions of a batch that has run, as a policy makes them."""
+        values = list(batch.actions.values())
+        if isinstance(self.choices, StructuredChoices):
+            return self.choices.assemble(self._observations(batch), values)
+        return values
+
     def actions(self, batch: Batch) -> list[Any]:
-        arrays = self.action_layout.to_env(list(batch.actions.values()), self.normalize, clip=True)
+        arrays = self.action_layout.to_env(self.parts(batch), self.normalize, clip=True)
         return self.action_layout.split(arrays)
 
 

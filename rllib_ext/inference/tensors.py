@@ -101,3 +101,10 @@ def remember(name: str) -> Apply:
         batch.memory[name] = tensor
 
     return apply
+
+
+def keep_action(number: int) -> Apply:
+    def apply(tensor: np.ndarray, batch: Batch) -> None:
+        batch.actions[number] = tensor
+
+    return apply

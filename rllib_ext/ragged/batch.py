@@ -1,7 +1,7 @@
 """Observations as flat columns."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from io import BytesIO
 from typing import Any, cast
@@ -75,6 +75,14 @@ class RaggedBatch:
                 ]
             )
         return RaggedBatch(filled[0].columns, arrays, sum(map(len, filled)), forbidden)
+
+    def items(self, within: Path | None) -> int:
+        """The number of rows in the lists at `within`, or for None, of observations."""
+        pairs = zip(self.columns, self.arrays, strict=True)
+        return next((int(array.sum()) for own, array in pairs if own.path == within), self.count)
+
+    def extended(self, columns: Sequence[Column], arrays: Sequence[np.ndarray]) -> "RaggedBatch":
+        return replace(self, columns=(*self.columns, *columns), arrays=[*self.arrays, *arrays])
 
     def bounds(self) -> dict[Path | None, np.ndarray]:
         """By `Column.within`, the item at which each observation starts, and the last one ends."""

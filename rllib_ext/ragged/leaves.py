@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from .node import BadValue, Column, Node, brief, list_lengths, split
-from .paths import FieldName, Path
+from .node import MAX_LIST_LENGTH, BadValue, Column, Node, brief, list_lengths, split
+from .paths import Path
 
 _NUMERIC_KINDS = "biuf"
 #: A range this wide is some integer or float type's limit, not a fact about the values.
@@ -218,7 +218,16 @@ class Categories(Leaf, kind="categories"):
 class Selection(Categories, kind="selection"):
     """A `Select`."""
 
-    target: FieldName
+    #: The name of its list, or those of several.
+    target: str | tuple[str, ...]
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether it has an `n`."""
+        return bool(self.counts < MAX_LIST_LENGTH)
+
+    def __str__(self) -> str:
+        return super().__str__() if self.is_bounded else "Select"
 
 
 @dataclass(frozen=True, eq=False)

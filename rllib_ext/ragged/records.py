@@ -29,6 +29,8 @@ class Record(Node, kind="record"):
     declared: tuple[Key, ...] = ()
     #: The `repr` of each key, if some are not the names that they have in `keys`.
     spelled: tuple[str, ...] = ()
+    #: For an action whose fields are chosen one after the other, their order.
+    chain: tuple[Key, ...] = ()
 
     @cached_property
     def own_keys(self) -> dict[Key, Hashable]:

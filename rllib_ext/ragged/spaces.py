@@ -10,6 +10,8 @@ from gymnasium import spaces
 
 from rllib_ext.errors import SpaceError, suggestion
 
+from .action_nodes import PerRow
+from .action_spaces import Chain, ForEach
 from .composites import Alternatives, Network
 from .custom import Converted, conversions, registered_name
 from .keys import key_name, remember_key
@@ -24,7 +26,8 @@ from .tables import Table
 MAX_DEPTH = 32
 MAX_FIELDS = 10_000
 ACTION_ADVICE = (
-    "Build actions from Discrete, MultiDiscrete, MultiBinary, Box, Select, Dict and Tuple."
+    "Build actions from Discrete, MultiDiscrete, MultiBinary, Box, Select, Dict, Tuple, ForEach "
+    "and Chain. The option 'for_each' reads a Sequence as a ForEach."
 )
 
 TableSpecs = Mapping[str, Mapping[str, Any]]
@@ -179,6 +182,7 @@ def _dict(space: spaces.Dict, path: Path, reader: _Reader) -> Node:
         reader.record("dict", {name: space[keys[name]] for name in names}, path),
         declared=() if list(keys) == names else tuple(keys),
         spelled=() if is_plain else tuple(remember_key(keys[name]) for name in names),
+        chain=tuple(keys) if isinstance(space, Chain) else (),
     )
 
 
@@ -190,6 +194,8 @@ def _tuple(space: spaces.Tuple, path: Path, reader: _Reader) -> Node:
 @_node.register
 def _sequence(space: spaces.Sequence, path: Path, reader: _Reader) -> Node:
     row = reader.read(space.feature_space, (*path, ROWS))
+    if isinstance(space, ForEach):
+        return PerRow(row, "list", target=space.path)
     return Entities(row, "stack" if space.stack else "tuple")
 
 

@@ -24,6 +24,8 @@ class StepLayout(Layout):
     """The columns of `newest`, then those of up to `history - 1` earlier observations.
 
     Then come the last action's parts, of the `action_sizes`, and the last reward, if asked for.
+    Those are `seen`. A structured action follows, which so is as ragged as the lists that it is
+    for: its `actions`, and then its `logps`. To act, a model gets noise in place of both.
     """
 
     def __init__(
@@ -32,6 +34,8 @@ class StepLayout(Layout):
         history: int = 1,
         action_sizes: Sequence[int] = (),
         has_reward: bool = False,
+        actions: Sequence[Column] = (),
+        logps: Sequence[Column] = (),
     ) -> None:
         self.newest, self.root, self.depth = newest, newest.root, history - 1
         past = list(Entities(newest.root, "list").columns(PAST, None)) if self.depth else []
@@ -44,13 +48,21 @@ class StepLayout(Layout):
             Column((f"@{name}",), np.dtype(np.float32), shape, None)
             for name, shape in self.previous.items()
         ]
-        self.columns = (*newest.columns, *past, *previous)
-        self.names = (*newest.names, *(column_name(own.path) for own in past), *self.previous)
+        self.seen = (*newest.columns, *past, *previous)
+        self.inputs, self.decided = (*self.seen, *actions), (*actions, *logps)
+        self.columns = (*self.seen, *self.decided)
+        #: Of the `inputs`.
+        self.names = (
+            *newest.names,
+            *(column_name(own.path) for own in past),
+            *self.previous,
+            *(f"noise_{index}" for index in range(len(actions))),
+        )
         self.index = {column.path: index for index, column in enumerate(self.columns)}
 
     @property
     def remembers(self) -> bool:
-        return len(self.columns) > len(self.newest.columns)
+        return len(self.seen) > len(self.newest.columns)
 
     def pack(
         self, observations: Sequence[Any], source: Callable[[int], str] | None = None
@@ -60,12 +72,13 @@ class StepLayout(Layout):
                 "The policy has memory, which one call cannot keep. Export it, and use a "
                 "ModelRunner."
             )
-        return super().pack(observations, source)
+        return self.newest.pack(observations, source)
 
-    def split(self, arrays: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any], Sequence[Any]]:
-        """The columns of the newest observations, of the past, and about the step before."""
-        start, stop = len(self.newest.columns), len(self.columns) - len(self.previous)
-        return arrays[:start], arrays[start:stop], arrays[stop:]
+    def split(self, arrays: Sequence[Any]) -> tuple[Sequence[Any], ...]:
+        """The columns of the newest observations, the past, the step before, and the action."""
+        end = len(self.seen)
+        start, stop = len(self.newest.columns), end - len(self.previous)
+        return arrays[:start], arrays[start:stop], arrays[stop:end], arrays[end:]
 
     def blank_past(self) -> list[np.ndarray]:
         """What a new agent remembers: packed rows, and how many of them hold an observation."""

@@ -12,12 +12,14 @@ import torch
 import tree
 from ray.rllib.core.columns import Columns
 
+from rllib_ext.actions import StructuredChoices
 from rllib_ext.actions.choices import FORBIDDEN
 from rllib_ext.errors import DivergenceError, FormatError, SettingError
 from rllib_ext.inference.exported import EXPORT_VERSION, METADATA_KEY, ExportedPolicy
 from rllib_ext.inference.model import NotFinite
 from rllib_ext.inference.tensors import Batch
 from rllib_ext.ragged import RaggedBatch
+from rllib_ext.ragged.node import MAX_LIST_LENGTH
 from rllib_ext.ragged.samples import random_batch
 from rllib_ext.ragged.schema import to_schema
 
@@ -90,18 +92,26 @@ def _compare(exported: ExportedPolicy, sampler: Any, name: str) -> None:
     """Several steps, so that memory counts: uneven lists, long ones, empty ones, and one agent."""
     rng, actor, history = np.random.default_rng(0), sampler.actor, sampler.history
     seen: dict[str, np.ndarray] = {}
-    choose = exported.applier["logits"]
+    output, is_structured = exported.choices.outputs[0], exported.action_layout.is_structured
+    choose = exported.applier[output]
 
     def note(logits: np.ndarray, batch: Batch) -> None:
         seen["logits"] = logits
         choose(logits, batch)
 
-    exported.applier["logits"] = note
+    eaches = exported.choices.tree.eaches if isinstance(exported.choices, StructuredChoices) else ()
+    room = min((each.limit for each in eaches if each.limit), default=MAX_LIST_LENGTH)
+    exported.applier[output] = note
     exported.generator["prev_reward"] = lambda batch: np.zeros(batch.size)
     for step, (count, longest) in enumerate([(16, 9), (16, 20), (4, 300), (4, 0), (1, 3)]):
-        waiting = first_steps(random_batch(exported.layout, count, longest, rng))
+        waiting = first_steps(random_batch(exported.layout, count, min(longest, room), rng))
         waiting.fresh[:] = step == 0
-        batch = Batch(range(count), waiting.observations.as_dict(), None, rng, True)
+        # A structured action is drawn by both, from the same noise.
+        actor.explore, actor.rng = is_structured, np.random.default_rng(step)
+        own_rng = np.random.default_rng(step)
+        batch = Batch(
+            range(count), waiting.observations.as_dict(), None, own_rng, not is_structured
+        )
         try:
             exported.run(batch, waiting.slots, waiting.fresh)
         except NotFinite:
@@ -122,7 +132,8 @@ def _compare(exported: ExportedPolicy, sampler: Any, name: str) -> None:
             live = actor.decide(waiting).extras[Columns.ACTION_DIST_INPUTS]
         scale = np.abs(live[live > FORBIDDEN]).max(initial=0.01)
         ours, theirs = (np.maximum(logits, FORBIDDEN) for logits in (seen["logits"], live))
-        if not np.allclose(ours, theirs, rtol=1e-3, atol=1e-3 * scale):
+        agree = np.isclose(ours, theirs, rtol=1e-3, atol=1e-3 * scale).all(axis=1)
+        if np.count_nonzero(~agree) > is_structured:  # Rounding may tip one draw.
             raise FormatError(
                 f"The exported graph does not compute what {name} does, so nothing was written. "
                 "Its forward pass may be random, or take a size from `len()` and not `.shape`."

@@ -4,11 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from rllib_ext.actions import ActionLayout
 from rllib_ext.errors import DivergenceError, SpaceError
 from rllib_ext.inference.exported import ExportedPolicy
 from rllib_ext.inference.model import NotFinite
 from rllib_ext.inference.tensors import Batch
+from rllib_ext.ragged.action_nodes import Reread
+from rllib_ext.ragged.layout import walk
+from rllib_ext.ragged.leaves import Leaf
+from rllib_ext.ragged.node import Node
+from rllib_ext.ragged.paths import column_name
+from rllib_ext.ragged.spaces import describe
 from rllib_ext.rollout.actors import Decision
 from rllib_ext.rollout.records import Waiting
 from rllib_ext.rollout.samplers import ModelSampler
@@ -31,19 +36,22 @@ class FrozenActor:
             raise DivergenceError(
                 f"An exported policy's outputs are not finite ({agent})."
             ) from None
-        return Decision(list(batch.actions.values()), {})
+        return Decision(self.policy.parts(batch), {})
 
 
 def frozen_sampler(
     name: str, policy: ExportedPolicy, spaces: tuple[Any, Any], seed: Any
 ) -> ModelSampler:
     """Observations are checked against the file's own space, as they come."""
-    theirs, ours = (
-        [(part.name, str(part.leaf)) for part in actions.parts]
-        for actions in (policy.action_layout, ActionLayout(spaces[1]))
-    )
+    theirs, ours = map(_taken, (policy.action_layout.root, describe(spaces[1], root_name="action")))
     if theirs != ours:
         raise SpaceError(
             f"The exported policy {name!r} makes {theirs}, but its agents take {ours}."
         )
     return ModelSampler(policy.choices, FrozenActor(policy, seed), policy.normalize, True)
+
+
+def _taken(root: Node) -> list[tuple[str, str]]:
+    """The arrays of an action, as an environment takes them."""
+    nodes = ((path, own.leaf if isinstance(own, Reread) else own) for path, own in walk(root))
+    return [(column_name(path, "action"), str(own)) for path, own in nodes if isinstance(own, Leaf)]

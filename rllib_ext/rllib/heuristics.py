@@ -55,11 +55,13 @@ def scripted_sampler(
     if isinstance(script, bytes):
         return frozen_sampler(name, ExportedPolicy.load(script), spaces, seed)
     try:
-        choices = options.choices(options.layout(spaces[0]), options.actions(spaces[1]))
+        layout = options.layout(spaces[0])
+        choices = options.choices(layout, options.actions(spaces[1], layout))
     except SpaceError:
         if not shares_with_others:
             raise
-        choices = options.choices(Layout(spaces[0]), ActionLayout(spaces[1]))
+        layout, plain = Layout(spaces[0]), Options(action_mask_key=options.action_mask_key)
+        choices = options.choices(layout, plain.actions(spaces[1], layout))
     if isinstance(script, HeuristicPolicy):
         return HeuristicSampler(choices, script, name)
     return ModelSampler(choices, RandomActor(choices, True, seed), True, False)

@@ -5,21 +5,24 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from ray.rllib.examples.rl_modules.classes.random_rlm import RandomRLModule
 from ray.rllib.models.repeated_values import RepeatedValues
 from ray.rllib.policy.sample_batch import SampleBatch
 from torch import nn
 
 from rllib_ext.actions import ActionLayout, Choices
 from rllib_ext.actions.choices import FORBIDDEN
+from rllib_ext.actions.layout import STRUCTURED
 from rllib_ext.errors import SettingError, SpaceError
 from rllib_ext.models.backends.torch_ops import TorchOps
 from rllib_ext.models.encoder import EntityNetwork, ForwardPass, Tensor
 from rllib_ext.models.encoder.inputs import Deferred, LazyInputs
 from rllib_ext.models.encoder.network import ActingNetwork
 from rllib_ext.models.encoder.padding import Padding
-from rllib_ext.models.encoder.public import EncoderBase
+from rllib_ext.models.encoder.public import EncoderBase, HeadBase
 from rllib_ext.models.options import SPACE_OPTIONS, STORED, Options, stamp
 from rllib_ext.ragged import Layout
+from rllib_ext.ragged.schema import to_schema
 
 #: The attribute of a config that holds the options for such models.
 OPTIONS_ATTRIBUTE = "_rllib_ext_options"
@@ -62,15 +65,18 @@ class Feeder(ActingNetwork):
 
     def attach(self, model: Any, takes_masks: bool) -> None:
         """`takes_masks` says that the model gives the inputs of RLlib's usual distributions."""
-        members = model.modules() if isinstance(model, nn.Module) else vars(model).values()
-        encoders = [member for member in members if isinstance(member, EncoderBase)]
+        encoders = members_of(model, EncoderBase)
         histories = {encoder.network.options.history for encoder in encoders} - {1}
         if histories != {self.options.history} - {1}:
             raise SettingError(
                 f"Give configure and the EntityEncoder of {type(model).__name__} the same option "
                 "'history'. For a model without an encoder, use FrameStackObservation."
             )
-        self.add_head(self._choices(has_encoder=bool(encoders)))
+        self.add_choices(self._choices(has_encoder=bool(encoders)))
+        if self.actions.is_structured:
+            self._require_head(model)
+        else:
+            self.add_head(None)
         self.takes_masks = takes_masks and self.actions.has_choices
         if model.framework in ("tf", "tf2"):
             from rllib_ext.models.backends.tf_ops import TFOps
@@ -81,12 +87,26 @@ class Feeder(ActingNetwork):
             self._torch_model = model if isinstance(model, nn.Module) else None
         vars(model)[FEEDER] = self  # Not as a layer, so the model's stored state stays its own.
 
+    def _require_head(self, model: Any) -> None:
+        heads = members_of(model, HeadBase)
+        if not heads and type(model) is not RandomRLModule:
+            raise SettingError(
+                f"For {STRUCTURED}, {type(model).__name__} must give what an ActionHead returns."
+            )
+        if any(
+            to_schema(own.network.actions.root) != to_schema(self.actions.root) for own in heads
+        ):
+            raise SettingError(
+                f"Give configure and the ActionHead of {type(model).__name__} the same options "
+                "'for_each', 'chain' and 'select'."
+            )
+
     def _choices(self, has_encoder: bool) -> Choices:
         try:
             return self.options.choices(self.layout, self.actions)
         except SpaceError:
             # A model that reads the field itself may give it any meaning. An encoder skips it.
-            if has_encoder:
+            if has_encoder or self.actions.is_structured:
                 raise
         choices = Choices(self.layout, self.actions, "", self.options.mask_order)
         choices.mask_key = self.options.action_mask_key
@@ -110,6 +130,8 @@ class Feeder(ActingNetwork):
 
     def masked(self, observations: Deferred, logits: Tensor) -> Tensor:
         """`logits`, with the choices that masks and lists forbid ruled out."""
+        if self.actions.is_structured:  # Its head has seen to that.
+            return logits
         if not self.actions.has_choices or not self.head.narrows(forward := observations.read()):
             return logits
         if not self.takes_masks or logits.shape[-1] != self.actions.width:
@@ -125,6 +147,7 @@ class Feeder(ActingNetwork):
         """Of the model with the mask, given `masked` logits. It may read the mask the other way."""
         if (
             not (self.takes_masks and self.choices.mask_path)
+            or self.actions.is_structured
             or logits.shape[1] != self.actions.width
         ):
             return
@@ -136,6 +159,11 @@ class Feeder(ActingNetwork):
                     f"{own.part.name}. If 1 does not mean allowed there, set the option "
                     "action_mask_key to another name."
                 )
+
+
+def members_of(model: Any, kind: type) -> list[Any]:
+    members = model.modules() if isinstance(model, nn.Module) else vars(model).values()
+    return [member for member in members if isinstance(member, kind)]
 
 
 def feeder_of(model: Any) -> Feeder | None:

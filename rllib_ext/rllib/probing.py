@@ -136,7 +136,7 @@ def _of_spaces(found: Probe, collector: Collector, learners: list[str]) -> Probe
         found,
         is_vector=isinstance(envs, VectorGroup),
         most_copies=envs.num_envs if envs.num_envs > 1 else None,
-        is_continuous=all(isinstance(p, FloatPart) for s in samplers for p in s.actions.parts),
+        is_continuous=all(isinstance(p, FloatPart) for s in samplers for p in s.choices.leaf_parts),
         has_lists=any(column.holds_lengths for column in columns),
         inputs=sum(column.size for column in columns),
     )

@@ -1,20 +1,42 @@
 """The collector's view of a policy."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from rllib_ext.actions import Choices
-from rllib_ext.actions.kinds import DiscretePart, FloatPart
+from rllib_ext.actions import Choices, StructuredChoices
+from rllib_ext.actions.drawing import draw_actions, require_finite
+from rllib_ext.actions.kinds import Generator
+from rllib_ext.errors import SettingError
+from rllib_ext.ragged import RaggedBatch
 
 from .records import Waiting
 
 
 class Decision(NamedTuple):
-    #: An array for each part of the action space, as the policy makes them.
-    actions: list[np.ndarray]
+    #: A value for each part of the action space, as the policy makes them.
+    actions: list[Any]
     #: Whatever else a learner needs, with one item for each agent.
     extras: dict[Any, np.ndarray]
+    #: The columns that a structured action adds to its observations.
+    columns: Sequence[np.ndarray] = ()
+
+
+def decision_from(
+    choices: Choices, batch: RaggedBatch, outputs: Any, distribution: str, rng: Generator
+) -> Decision:
+    """From a model's logits, or from the summary and the columns of an action that it has drawn."""
+    columns: Sequence[np.ndarray] = ()
+    if isinstance(choices, StructuredChoices):
+        if not isinstance(outputs, tuple):
+            raise SettingError("The model must give what its ActionHead returns, unchanged.")
+        outputs, *columns = outputs
+        require_finite(outputs)
+        actions, logp = choices.assemble(batch, columns), outputs[:, 0]
+    else:
+        actions, logp = draw_actions(choices.actions, outputs, distribution, rng)
+    return Decision(actions, {"action_dist_inputs": outputs, "action_logp": logp}, columns)
 
 
 class Actor(Protocol):
@@ -29,11 +51,5 @@ class RandomActor:
         self.rng = np.random.default_rng(seed)
 
     def decide(self, waiting: Waiting) -> Decision:
-        choices, actions = self.choices, []
-        for own in choices.restrictions:
-            if isinstance(part := own.part, DiscretePart):
-                actions.append(part.at_random(choices.allowed(waiting.observations, own), self.rng))
-            elif isinstance(part, FloatPart):
-                scaled = self.normalized and choices.actions.scales(part)
-                actions.append(part.at_random(len(waiting.slots), scaled, self.rng))
-        return Decision(actions, {})
+        actions, columns = self.choices.at_random(waiting.observations, self.normalized, self.rng)
+        return Decision(actions, {}, columns)

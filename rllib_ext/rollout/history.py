@@ -20,7 +20,7 @@ class History:
     def observe(
         self, batch: RaggedBatch, slots: np.ndarray, fresh: np.ndarray, rewards: np.ndarray
     ) -> RaggedBatch:
-        """`batch` in the columns of `layout`. It is remembered from now on."""
+        """`batch` in the columns that `layout` has `seen`. It is remembered from now on."""
         arrays = list(batch.arrays)
         if self.layout.depth:
             past, memory = self.layout.recall(batch, *self._past.read(slots, fresh))
@@ -29,7 +29,7 @@ class History:
         arrays += self._actions.read(slots, fresh)
         if PREV_REWARD in self.layout.previous:
             arrays.append(np.where(fresh, 0, rewards).astype(np.float32))
-        return RaggedBatch(self.layout.columns, arrays, len(batch), batch.forbidden)
+        return RaggedBatch(self.layout.seen, arrays, len(batch), batch.forbidden)
 
     def act(self, slots: np.ndarray, actions: Sequence[np.ndarray]) -> None:
         if self._actions.initial:

@@ -156,8 +156,8 @@ class EnvActions:
     """The actions of one policy's waiting agents, ready for their environments."""
 
     waiting: Waiting
-    #: An array for each part of the action space.
-    arrays: list[np.ndarray]
+    #: A value for each part of the action space.
+    arrays: list[Any]
 
 
 def objects(values: Sequence[Any]) -> np.ndarray:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, repeat
+from typing import Any
 
 import numpy as np
 
@@ -51,9 +52,14 @@ class PolicySampler:
         if results.observations is None:
             return
         a = results
+
+        def source(index: int) -> str:
+            return str(a.agent_episodes[index])
+
+        self.choices.require_room(results.observations, source)
         if a.infos is not None:
             results.observations = self.choices.with_info_masks(
-                results.observations, a.infos.tolist(), lambda index: str(a.agent_episodes[index])
+                results.observations, a.infos.tolist(), source
             )
         waiting = Waiting(
             a.agent_episodes, a.slots, results.observations, a.raw, a.steps == 0, a.rewards
@@ -103,22 +109,26 @@ class ModelSampler(PolicySampler):
             self.buffer.observe(results)
 
     def _decide(self, waiting: Waiting, record: bool) -> EnvActions:
-        actions, extras = self.actor.decide(waiting)
+        actions, extras, columns = self.actor.decide(waiting)
+        arrays = self.actions.to_env(actions, self.normalize_actions, self.clip_actions)
         if self.history:
             self.history.act(waiting.slots, actions)
         if self.buffer:
             # An action's parts are kept under their numbers.
-            self.buffer.decide(waiting.slots, {**dict(enumerate(actions)), **extras})
+            parts = [np.zeros(len(waiting.slots), np.int64)] if columns else actions
+            self.buffer.decide(waiting.slots, {**dict(enumerate(parts)), **extras}, columns)
         if record:
-            for index, agent_episode in enumerate(waiting.agent_episodes):
-                action = self.actions.nest([part[index] for part in actions])
-                agent_episode.decision = (
-                    action,
-                    {key: values[index] for key, values in extras.items()},
-                )
-        return EnvActions(
-            waiting, self.actions.to_env(actions, self.normalize_actions, self.clip_actions)
-        )
+            for index, action in enumerate(self._shown(actions)):
+                own = {key: values[index] for key, values in extras.items()}
+                waiting.agent_episodes[index].decision = action, own
+        return EnvActions(waiting, arrays)
+
+    def _shown(self, actions: list[Any]) -> list[Any]:
+        """Each agent's, for callbacks: as RLlib has it, or if structured, as it is taken."""
+        layout = self.actions
+        if layout.is_structured:
+            return layout.split(layout.to_env(actions, self.normalize_actions, self.clip_actions))
+        return [layout.nest(parts) for parts in zip(*actions, strict=True)]
 
 
 def _take(waiting: Waiting, chosen: np.ndarray) -> Waiting:

@@ -1,5 +1,6 @@
 """One policy's steps, stored as they come and regrouped by agent when a rollout ends."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from rllib_ext.ragged import Layout, RaggedBatch
 from rllib_ext.ragged.batch import ranges
+from rllib_ext.ragged.node import Column
 
 from .records import StepResults, objects
 
@@ -64,12 +66,16 @@ class StepBuffer:
     """`lookback` is how many of an agent's earlier steps each fragment repeats."""
 
     def __init__(self, layout: Layout, lookback: int = 0, in_rows: bool = False) -> None:
-        self.layout, self.lookback, self.in_rows = layout, lookback, in_rows
+        self.layout, self.lookback, self._gives_rows = layout, lookback, in_rows
+        #: The columns of a structured action. They join its observation's when a fragment is cut.
+        self._decided: Sequence[Column] = getattr(layout, "decided", ())
+        self.in_rows = in_rows and not self._decided
         self.clear()
 
     def clear(self) -> None:
         self._results: list[StepResults] = []
         self._decisions: list[tuple[np.ndarray, dict[Any, np.ndarray]]] = []
+        self._drawn: list[tuple[np.ndarray, Sequence[np.ndarray]]] = []
         #: Entries from before the last cut, and which of them are only lookback.
         self._kept: Table = {}
         self._is_lookback = np.zeros(0, bool)
@@ -90,8 +96,12 @@ class StepBuffer:
         self._size += len(slots)
         self._results.append(results)
 
-    def decide(self, slots: np.ndarray, columns: dict[Any, np.ndarray]) -> None:
+    def decide(
+        self, slots: np.ndarray, columns: dict[Any, np.ndarray], drawn: Sequence[np.ndarray] = ()
+    ) -> None:
         self._decisions.append((self._newest[slots], columns))
+        if drawn:
+            self._drawn.append((self._newest[slots], drawn))
 
     def cut(self, failed: np.ndarray, only: np.ndarray | None = None) -> Fragment | None:
         """Hand over the new steps, and keep what is needed.
@@ -103,6 +113,8 @@ class StepBuffer:
         table, order = self._sorted_entries()
         decisions = self._sorted_decisions(order)
         observations, places = self._observations(order)
+        if self._drawn:
+            self._fill_drawn(observations, places[order.argsort()])
         is_lookback = np.append(self._is_lookback, False).take(order, mode="clip")
         found = _trajectories(table, is_lookback)
         lasts = found.lasts
@@ -121,6 +133,8 @@ class StepBuffer:
         self._kept_observations = (
             observations[places[kept]] if self.in_rows else observations.take(places[kept])
         )
+        if self._gives_rows and not self.in_rows:
+            observations = observations.to_rows()
         content = {name: table[name] for name in _CONTENT}
         content["infos"] = table["infos"] if "infos" in table else _no_infos(len(order))
         fragment = Fragment(due, observations, places, decisions=decisions, **content)
@@ -161,8 +175,13 @@ class StepBuffer:
         """All of them, and each sorted entry's place among those."""
         earlier = self._kept_observations
         new = [a.observations for a in self._results if a.observations is not None]
+        are_all_seen = len(new) == len(self._results)
+        if self._decided and new:
+            batch = RaggedBatch.concatenate(new)
+            zeros = [np.zeros((batch.items(c.within), *c.shape), c.dtype) for c in self._decided]
+            new = [batch.extended(self._decided, zeros)]
         joined = _rows(earlier, new) if self.in_rows else RaggedBatch.concatenate([earlier, *new])
-        if len(new) == len(self._results):
+        if are_all_seen:
             return joined, order
         # An agent that ended with no observation repeats its last.
         is_seen = np.repeat(
@@ -172,6 +191,16 @@ class StepBuffer:
         places, unseen = (is_seen.cumsum() - 1)[order], np.flatnonzero(~is_seen[order])
         places[unseen] = places[unseen - 1]
         return joined, places
+
+    def _fill_drawn(self, observations: RaggedBatch, places: np.ndarray) -> None:
+        """`places` is by entry."""
+        entries, drawn = zip(*self._drawn, strict=True)
+        places, bounds = places[np.concatenate(entries)], observations.bounds()
+        arrays = observations.arrays[-len(self._decided) :]
+        for column, array, *parts in zip(self._decided, arrays, *drawn, strict=True):
+            edges = bounds[column.within]
+            array[ranges(edges[places], edges[places + 1] - edges[places])] = np.concatenate(parts)
+        self._drawn = []
 
     def _keep(self, table: Table, decisions: dict[Any, np.ndarray], kept: np.ndarray) -> None:
         self._results, self._size = [], len(kept)

@@ -30,9 +30,7 @@ class Survey:
             if column.size and not column.holds_lengths
         }
         #: By list that a `Select` picks from, the most rows that it has needed.
-        self.longest: dict[Path, int] = {
-            own.target: 0 for own in choices.restrictions if own.target is not None
-        }
+        self.longest: dict[Path, int] = {own.target: 0 for own in choices.reaches}
         self._parts: deque[RaggedBatch] = deque(maxlen=_PARTS)
         self._rng = np.random.default_rng(0)
 

@@ -94,7 +94,7 @@ class VectorGroup(SingleAgentGroup):
         """A copy that is only resetting repeats its last action, which it ignores."""
         layout = self.samplers[POLICY_ID].actions
         if env_actions:
-            arrays = env_actions.arrays
+            arrays = layout.by_agent(env_actions.arrays)
             if len(env_actions.waiting.slots) == self.num_envs:
                 self._last_actions = arrays
             else:

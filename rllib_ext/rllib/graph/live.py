@@ -10,6 +10,7 @@ from zlib import crc32
 
 import numpy as np
 
+from rllib_ext.inference.exported import FORBIDDEN_INPUT
 from rllib_ext.inference.runtime import new_session
 from rllib_ext.ragged import RaggedBatch
 
@@ -19,7 +20,12 @@ from .policy import policy_graph
 
 class LiveGraph:
     def __init__(self, model: Any) -> None:
-        self.graph = policy_graph(model, for_sampling=True)
+        self._model = model
+        self._build(with_forbidden=False)
+
+    def _build(self, with_forbidden: bool) -> None:
+        self.graph = policy_graph(self._model, for_sampling=True, with_forbidden=with_forbidden)
+        self._takes_forbidden = with_forbidden
         self.session = new_session(
             self.graph.ops.model(frozen=False).SerializeToString(), threads=1
         )
@@ -38,14 +44,25 @@ class LiveGraph:
         """Take the model's current weights."""
         self._weights = {name: read() for name, read in self.graph.ops.parameters.items()}
 
-    def run(self, batch: RaggedBatch, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        columns = zip(self.graph.network.steps.names, batch.arrays, strict=True)
-        feeds = {**self._weights, **dict(columns), **inputs}
+    def run(self, batch: RaggedBatch, inputs: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        """The "logits" of a structured action are a tuple, as its head gives them."""
+        network, forbidden = self.graph.network, batch.forbidden
+        is_structured = network.actions.is_structured
+        if is_structured and forbidden is not None and not self._takes_forbidden:
+            self._build(with_forbidden=True)
+        feeds = {
+            **self._weights,
+            **dict(zip(network.steps.names, batch.arrays, strict=True)),
+            **inputs,
+        }
+        if self._takes_forbidden:
+            shape = (len(batch), network.actions.width)
+            feeds[FORBIDDEN_INPUT] = np.zeros(shape, bool) if forbidden is None else forbidden
         results = dict(zip(self.outputs, self.session.run(self.outputs, feeds), strict=True))
-        if batch.forbidden is not None:
-            results["logits"] = self.graph.network.choices.masked(
-                results["logits"], batch.forbidden
-            )
+        if is_structured:
+            results["logits"] = tuple(results[name] for name in network.choices.outputs)
+        elif forbidden is not None:
+            results["logits"] = network.choices.masked(results["logits"], forbidden)
         return results
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from rllib_ext.inference.exported import FORBIDDEN_INPUT
 from rllib_ext.models.backends.onnx_ops import OnnxOps, Value
 from rllib_ext.models.encoder import EntityNetwork, ForwardPass
 from rllib_ext.models.modelv2 import EntityModelV2
@@ -34,10 +35,13 @@ class PolicyGraph:
     distribution: str
 
 
-def policy_graph(model: Any, *, for_sampling: bool, session: Any = None) -> PolicyGraph:
+def policy_graph(
+    model: Any, *, for_sampling: bool, session: Any = None, with_forbidden: bool = True
+) -> PolicyGraph:
     """From an entity ModelV2 or RLModule. `session` is that of a TensorFlow 1 policy.
 
     `for_sampling` adds what a learner wants recorded, and needs a runtime of one thread.
+    A structured action is drawn in the graph, which so needs masks from infos `with_forbidden`.
     """
     network = network_in(model)
     if not isinstance(network, EntityNetwork):
@@ -61,9 +65,12 @@ def policy_graph(model: Any, *, for_sampling: bool, session: Any = None) -> Poli
     layout, memory = network.steps, Memory(ops)
     columns = [
         ops.input(name, column.dtype, (rows_name(layout, column.within), *column.shape))
-        for name, column in zip(layout.names, layout.columns, strict=True)
+        for name, column in zip(layout.names, layout.inputs, strict=True)
     ]
-    features, forward = network.encode(ops, columns)
+    actions, forbidden = network.actions, None
+    if with_forbidden and actions.is_structured and actions.has_choices:
+        forbidden = ops.input(FORBIDDEN_INPUT, bool, ("batch", actions.width))
+    features, forward = network.encode(ops, columns, forbidden)
     distribution = "plain"
     if isinstance(model, EntityModelV2):
         if is_tf:
@@ -77,8 +84,17 @@ def policy_graph(model: Any, *, for_sampling: bool, session: Any = None) -> Poli
             ops.output("value", ops.reshape(value(), (-1,)), ("batch",))
     else:
         logits, distribution = _module_logits(model, memory, features, forward, for_sampling)
-    ops.output("logits", logits, ("batch", network.actions.width))
+    results = logits if isinstance(logits, tuple) else [logits]
+    for (name, shape), result in zip(output_shapes(network).items(), results, strict=True):
+        ops.output(name, result, shape)
     return PolicyGraph(ops, network, memory.sizes, distribution)
+
+
+def output_shapes(network: Any) -> dict[str, tuple[int | str, ...]]:
+    """By name, what a head gives when it acts."""
+    choices, steps = network.choices, network.steps
+    shapes = [(rows_name(steps, own.within), *own.shape) for own in steps.decided]
+    return dict(zip(choices.outputs, [("batch", network.actions.outputs), *shapes], strict=True))
 
 
 def _overridden(model: Any) -> list[str]:

@@ -19,6 +19,7 @@ from torch.overrides import TorchFunctionMode
 
 from rllib_ext.actions.choices import FORBIDDEN
 from rllib_ext.errors import InputError, SettingError
+from rllib_ext.inference.exported import FORBIDDEN_INPUT
 from rllib_ext.models.backends.onnx_ops import OPSET
 from rllib_ext.models.backends.torch_ops import TorchOps
 from rllib_ext.models.backends.traced_ops import DOMAIN, Trace, TracedOps
@@ -27,7 +28,7 @@ from rllib_ext.rollout.history import History
 
 from ..own_models import feeder_of, network_in
 from .layers import UnknownLayer
-from .policy import rows_name
+from .policy import output_shapes, rows_name
 
 #: No list and no layer is likely to have this size too.
 _BATCH = 7
@@ -80,11 +81,14 @@ class _Step(nn.Module):
         for fresh in (slots >= 0, slots > 1):  # So that some have a past.
             seen = random_batch(network.layout, _BATCH, 5, rng)
             batch = history.observe(seen, slots, fresh, np.zeros(_BATCH))
+        batch = network.choices.with_noise(batch, rng)
         self.rows, self.nested_state = batch.to_rows(), self.model.get_initial_state()
         self.initial = [
             torch.as_tensor(own).detach().float() for own in tree.flatten(self.nested_state)
         ]
         self.inputs = dict(zip(self.layout.names, map(torch.from_numpy, batch.arrays), strict=True))
+        if self.actions.is_structured and self.actions.has_choices:
+            self.inputs[FORBIDDEN_INPUT] = torch.zeros(_BATCH, self.actions.width, dtype=torch.bool)
         for index, state in enumerate(self.initial):
             self.inputs[f"state_in_{index}"] = torch.zeros(_BATCH, *state.shape)
         views = getattr(model, "view_requirements", ())
@@ -95,12 +99,15 @@ class _Step(nn.Module):
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         given = dict(zip(self.inputs, tensors, strict=True))
-        self.trace.columns = tensors[: len(self.layout.columns)]
+        self.trace.columns = tensors[: len(self.layout.inputs)]
+        self.trace.forbidden = given.get(FORBIDDEN_INPUT)
         # A file's memory starts from zeros, so it holds the distance from the model's own start.
         states = [given[f"state_in_{i}"] + start for i, start in enumerate(self.initial)]
         is_modelv2 = hasattr(self.model, "view_requirements")
         logits, states = self._modelv2(given, states) if is_modelv2 else self._module(states)
         moved = (state - start for state, start in zip(states, self.initial, strict=True))
+        if self.actions.is_structured:
+            return *logits, *moved
         return logits.reshape(-1, self.actions.width).clamp(min=2 * FORBIDDEN), *moved
 
     def _modelv2(self, given: dict[str, Tensor], states: list[Tensor]) -> Any:
@@ -175,10 +182,12 @@ def traced_graph(model: Any, gives_q_values: bool) -> onnx.ModelProto:
         step(*tensors)
     for hook in watch.hooks:
         hook.remove()
-    outputs = ["logits", *(f"state_out_{index}" for index in range(len(step.initial)))]
+    shapes = output_shapes(network_in(model))
+    outputs = [*shapes, *(f"state_out_{index}" for index in range(len(step.initial)))]
     axes = {name: {0: "batch"} for name in [*step.inputs, *outputs]}
-    for name, column in zip(step.layout.names, step.layout.columns, strict=True):
+    for name, column in zip(step.layout.names, step.layout.inputs, strict=True):
         axes[name] = {0: rows_name(step.layout, column.within)}
+    axes |= {name: {0: str(shape[0])} for name, shape in shapes.items()}
     try:
         graph = _exported(
             step, tensors, input_names=list(step.inputs), output_names=outputs, dynamic_axes=axes

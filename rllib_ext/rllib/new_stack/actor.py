@@ -11,11 +11,12 @@ from ray.rllib.core.distribution.torch.torch_distribution import TorchSquashedGa
 from ray.rllib.examples.rl_modules.classes.random_rlm import RandomRLModule
 from ray.rllib.utils.numpy import convert_to_numpy
 
-from rllib_ext.actions.drawing import draw_actions, epsilon_greedy, require_finite
+from rllib_ext.actions.drawing import epsilon_greedy, require_finite
 from rllib_ext.errors import SettingError
 from rllib_ext.memory import Memory
+from rllib_ext.models.summary_distribution import SummaryDistribution
 from rllib_ext.ragged import RaggedBatch
-from rllib_ext.rollout.actors import Decision, RandomActor
+from rllib_ext.rollout.actors import Decision, RandomActor, decision_from
 from rllib_ext.rollout.records import Waiting
 
 from ..graph.live import LiveGraph
@@ -37,10 +38,15 @@ def _array(values: Any) -> np.ndarray:
 class ModuleActor:
     """Its extras are the module's outputs. The parts of a state are under (STATE_OUT, number)."""
 
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: Any, seed: Any) -> None:
         network = network_in(module)
         assert network
-        self.module, self.actions, self.feeder = module, network.actions, feeder_of(module)
+        self.module, self.actions, self.feeder = (
+            module,
+            network.actions.in_batches,
+            feeder_of(module),
+        )
+        self.choices, self.rng = network.choices, np.random.default_rng(seed)
         self.explore = True
         #: Gives the number of steps so far, for exploration schedules.
         self.timestep: Callable[[], int] = int
@@ -54,7 +60,8 @@ class ModuleActor:
 
     def decide(self, waiting: Waiting) -> Decision:
         states = self.states.read(waiting.slots, waiting.fresh)
-        decision, states = self._compute(waiting.observations, states)
+        rng = self.rng if self.explore else None
+        decision, states = self._compute(self.choices.with_noise(waiting.observations, rng), states)
         self.states.write(waiting.slots, states)
         for index, state in enumerate(states):
             decision.extras[Columns.STATE_OUT, index] = state
@@ -71,9 +78,6 @@ class ModuleActor:
         else:
             outputs = module.forward_inference(batch)
         outputs = {key: value for key, value in outputs.items() if value is not None}
-        is_drawn = Columns.ACTIONS not in outputs
-        if is_drawn:
-            self._draw(outputs)
         new_states = [_array(part) for part in tree.flatten(outputs.pop(Columns.STATE_OUT, ()))]
 
         def array(name: str, values: Any) -> np.ndarray:
@@ -87,6 +91,13 @@ class ModuleActor:
             # A recurrent module has a time axis of one step.
             return _array(values[:, 0] if states else values)
 
+        if self.choices.actions.is_structured:
+            drawn = tree.map_structure(_array, outputs.pop(Columns.ACTION_DIST_INPUTS, None))
+            decision = decision_from(self.choices, observations, drawn, "plain", None)
+            decision.extras.update({key: array(key, value) for key, value in outputs.items()})
+            return decision, new_states
+        if is_drawn := Columns.ACTIONS not in outputs:
+            self._draw(outputs)
         parts = self.actions.leaves(outputs.pop(Columns.ACTIONS))
         actions = [array(Columns.ACTIONS, part) for part in parts]
         if self.feeder and not is_drawn:  # As in stock RLlib, these count from the space's start.
@@ -126,8 +137,8 @@ class GraphModuleActor(ModuleActor):
     """For our own modules: the same steps, in onnxruntime."""
 
     def __init__(self, module: Any, seed: Any, live: LiveGraph) -> None:
-        super().__init__(module)
-        self.live, self.rng = live, np.random.default_rng(seed)
+        super().__init__(module, seed)
+        self.live = live
 
     def refresh(self) -> None:
         self.live.refresh()
@@ -142,21 +153,16 @@ class GraphModuleActor(ModuleActor):
         if distribution == "greedy":
             epsilon = self.module.epsilon(self.timestep()) if self.explore else 0.0
             return Decision([epsilon_greedy(logits, epsilon, rng)], {}), states
-        actions, logp = draw_actions(
-            self.actions, logits, distribution, rng if self.explore else None
-        )
-        return Decision(
-            actions, {Columns.ACTION_DIST_INPUTS: logits, Columns.ACTION_LOGP: logp}
-        ), states
+        drawing = rng if self.explore else None
+        return decision_from(self.choices, observations, logits, distribution, drawing), states
 
 
 class RandomModuleActor(ModuleActor):
     """For RLlib's `RandomRLModule`, which by itself knows no masks, and is slow."""
 
     def __init__(self, module: Any, normalized: bool, seed: Any) -> None:
-        super().__init__(module)
-        assert self.feeder
-        self.random = RandomActor(self.feeder.choices, normalized, seed)
+        super().__init__(module, seed)
+        self.random = RandomActor(self.choices, normalized, seed)
 
     def decide(self, waiting: Waiting) -> Decision:
         return self.random.decide(waiting)
@@ -167,7 +173,9 @@ def distribution_of(module: Any, config: Any) -> str | None:
     if algorithm_name(config) == "DQN":
         return "greedy"
     classes = (module.get_inference_action_dist_cls(), module.get_exploration_action_dist_cls())
-    if not all(own.__module__.startswith("ray.") for own in classes):
+    if classes[0] is not SummaryDistribution and not all(
+        own.__module__.startswith("ray.") for own in classes
+    ):
         return None
     return "squashed" if issubclass(classes[0], TorchSquashedGaussian) else "plain"
 
@@ -178,4 +186,4 @@ def make_actor(module: Any, config: Any, seed: Any, in_framework: bool) -> Modul
     is_stock = not feeder_of(module) and type(module.catalog) is type(module).backbone_catalog
     is_stock = is_stock and distribution_of(module, config) is not None
     live = LiveGraph.of(module) if is_stock and not in_framework else None
-    return GraphModuleActor(module, seed, live) if live else ModuleActor(module)
+    return GraphModuleActor(module, seed, live) if live else ModuleActor(module, seed)

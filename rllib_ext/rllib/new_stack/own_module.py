@@ -14,8 +14,10 @@ from rllib_ext.models.rl_module import EntityModuleBase
 from rllib_ext.ragged import RaggedBatch
 
 from ..heuristics import ScriptedModule
-from ..own_models import Feeder, feeder_of, lazy_inputs, own_options
+from ..own_models import Feeder, feeder_of, lazy_inputs, network_in, own_options
+from ..refusals import algorithm_name
 from ..speedups import use_quick_kernels
+from ..structured import prepare_structured_module, refuse_with_structured
 
 _FORWARDS = ("forward_inference", "forward_exploration", "forward_train")
 #: The other methods through which RLlib gives a module observations.
@@ -27,13 +29,21 @@ _READERS = (
 )
 
 
-def prepare_module(module: Any, config: Any) -> None:
+def prepare_module(module: Any, config: Any, learned_as: str | None = None) -> None:
     """Its class stays as it is, so its checkpoints are those that stock RLlib would write."""
     use_quick_kernels(module)
-    if isinstance(module, EntityModuleBase | ScriptedModule) or feeder_of(module):
-        return
+    if not (isinstance(module, EntityModuleBase | ScriptedModule) or feeder_of(module)):
+        _add_feeder(module, config)
+    if (network := network_in(module)) and network.actions.is_structured:
+        prepare_structured_module(module, config, learned_as)
+
+
+def _add_feeder(module: Any, config: Any) -> None:
     options = read_options(own_options(config))
-    layout, actions = options.layout(module.observation_space), options.actions(module.action_space)
+    layout = options.layout(module.observation_space)
+    actions = options.actions(module.action_space, layout)
+    if actions.is_structured and algorithm_name(config) in ("DQN", "SAC"):
+        refuse_with_structured(str(algorithm_name(config)))
     Feeder(layout, actions, options).attach(module, takes_masks=True)
     names = [
         name if getattr(type(module), name) is not getattr(RLModule, name) else f"_{name}"
@@ -75,8 +85,8 @@ def lazy_batch(module: Any, batch: Any) -> Any:
 
 def prepare_learner(learner: Any) -> None:
     """For a learner of any class. Its losses see the same observations as its modules."""
-    for module in learner.module.values():
-        prepare_module(module.unwrapped(), learner.config)
+    for module_id, module in learner.module.items():
+        prepare_module(module.unwrapped(), learner.config, module_id)
     has_own = any(feeder_of(module.unwrapped()) for module in learner.module.values())
     if has_own and "_update" not in vars(learner):
         learner._update = partial(_update, learner, learner._update)

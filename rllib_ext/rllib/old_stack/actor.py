@@ -10,16 +10,17 @@ from ray.rllib.utils.exploration import StochasticSampling
 from ray.rllib.utils.numpy import convert_to_numpy
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
-from rllib_ext.actions import ActionLayout
-from rllib_ext.actions.drawing import draw_actions, require_finite
+from rllib_ext.actions import Choices
+from rllib_ext.actions.drawing import require_finite
 from rllib_ext.errors import SettingError
 from rllib_ext.memory import Memory
 from rllib_ext.ragged import RaggedBatch
-from rllib_ext.rollout.actors import Decision
+from rllib_ext.rollout.actors import Decision, decision_from
 from rllib_ext.rollout.records import Waiting
 
 from ..graph.live import LiveGraph
 from ..own_models import feeder_of
+from ..structured import refuse_with_structured
 
 OBS, PREV_ACTIONS, PREV_REWARDS = (
     SampleBatch.OBS,
@@ -28,14 +29,15 @@ OBS, PREV_ACTIONS, PREV_REWARDS = (
 )
 _SERVED_VIEWS = ("state_in_", "state_out_", OBS, PREV_ACTIONS, PREV_REWARDS)
 #: The logits, the values and the new states.
-Outputs = tuple[np.ndarray, np.ndarray, list[np.ndarray]]
+Outputs = tuple[Any, np.ndarray, list[np.ndarray]]
 
 
 class PolicyActor:
     """Its extras hold what the policy was given besides observations, and what it gave back."""
 
-    def __init__(self, policy: Any, actions: ActionLayout) -> None:
-        self.policy, self.actions = policy, actions
+    def __init__(self, policy: Any, choices: Choices) -> None:
+        actions = choices.actions.in_batches
+        self.policy, self.choices, self.actions = policy, choices, actions
         #: None for the policy's own setting.
         self.explore: bool | None = None
         self.feeder = feeder_of(policy.model)
@@ -46,6 +48,8 @@ class PolicyActor:
                     f"The fast sampler cannot honour the model's view requirement {name!r}. To "
                     "keep RLlib's sampler, set env_runner_cls=RolloutWorker."
                 )
+        if PREV_ACTIONS in views and choices.actions.is_structured:
+            refuse_with_structured("lstm_use_prev_action, or a view of prev_actions,")
         self.states = Memory(policy.get_initial_state())
         self.state_names = [f"state_in_{index}" for index in range(len(self.states.initial))]
         spaces = [part.policy_space() for part in actions.parts] if PREV_ACTIONS in views else []
@@ -64,13 +68,12 @@ class PolicyActor:
             extras[PREV_ACTIONS, index] = part
         if self.sees_rewards:
             extras[PREV_REWARDS] = waiting.rewards.astype(np.float32)
-        nested, states, outputs = self._compute(waiting.observations, self.inputs(extras))
-        actions = self.actions.leaves(nested)
+        decision, states = self._compute(waiting.observations, self.inputs(extras))
         self.states.write(slots, states)
         if self.last_actions.initial:
-            self.last_actions.write(slots, actions)
+            self.last_actions.write(slots, decision.actions)
         extras |= {f"state_out_{index}": state for index, state in enumerate(states)}
-        return Decision(actions, extras | outputs)
+        return decision._replace(extras=extras | decision.extras)
 
     def inputs(self, extras: dict[Any, np.ndarray]) -> dict[str, Any]:
         """The model's inputs besides observations, under RLlib's names."""
@@ -87,16 +90,14 @@ class PolicyActor:
             model(given)
             return np.asarray(convert_to_numpy(model.value_function()))
 
-    def _compute(
-        self, batch: RaggedBatch, inputs: dict[str, Any]
-    ) -> tuple[Any, Any, dict[str, Any]]:
+    def _compute(self, batch: RaggedBatch, inputs: dict[str, Any]) -> tuple[Decision, Any]:
         given = self._input_dict(batch, inputs)
         actions, states, outputs = self.policy.compute_actions_from_input_dict(given, self.explore)
         if (logits := outputs.get(SampleBatch.ACTION_DIST_INPUTS)) is not None:
             require_finite(logits)
             if self.feeder:
                 self.feeder.require_agreement(logits)
-        return actions, states, outputs
+        return Decision(self.actions.leaves(actions), outputs), states
 
     def _input_dict(self, batch: RaggedBatch, inputs: dict[str, Any]) -> SampleBatch:
         if self.state_names:
@@ -110,29 +111,24 @@ class PolicyActor:
 class DirectPolicyActor(PolicyActor):
     """For RLlib's own policies with its default exploration: the same steps, drawn in numpy."""
 
-    def __init__(self, policy: Any, actions: ActionLayout, seed: Any) -> None:
-        super().__init__(policy, actions)
+    def __init__(self, policy: Any, choices: Choices, seed: Any) -> None:
+        super().__init__(policy, choices)
         self.rng = np.random.default_rng(seed)
         #: TensorFlow's graphs, by whether the batch has masks from infos.
         self._traced: dict[bool, Any] = {}
 
     def values(self, batch: RaggedBatch, inputs: dict[str, Any]) -> np.ndarray:
-        return self._run(batch, inputs)[1]
+        return self._run(self.choices.with_noise(batch, None), inputs)[1]
 
-    def _compute(
-        self, batch: RaggedBatch, inputs: dict[str, Any]
-    ) -> tuple[Any, Any, dict[str, Any]]:
-        logits, values, states = self._run(batch, inputs)
+    def _compute(self, batch: RaggedBatch, inputs: dict[str, Any]) -> tuple[Decision, Any]:
         explore = self.policy.config["explore"] if self.explore is None else self.explore
-        actions, logp = draw_actions(self.actions, logits, "plain", self.rng if explore else None)
+        rng = self.rng if explore else None
+        logits, values, states = self._run(self.choices.with_noise(batch, rng), inputs)
+        decision = decision_from(self.choices, batch, logits, "plain", rng)
         if self.feeder:
             self.feeder.require_agreement(logits)
-        outputs = {
-            SampleBatch.ACTION_DIST_INPUTS: logits,
-            SampleBatch.ACTION_LOGP: logp,
-            SampleBatch.VF_PREDS: values,
-        }
-        return self.actions.nest(actions), states, outputs
+        decision.extras[SampleBatch.VF_PREDS] = values
+        return decision, states
 
     def _run(self, batch: RaggedBatch, inputs: dict[str, Any]) -> Outputs:
         if self.state_names:
@@ -148,9 +144,9 @@ class DirectPolicyActor(PolicyActor):
         if self.policy.model.training:
             self.policy.model.eval()
         given = convert_to_torch_tensor(inputs, self.policy.device) if inputs else {}
-        logits, values, states = self._forward({OBS: batch, **given})
-        logits, values, *states = (own.numpy(force=True) for own in (logits, values, *states))
-        return logits, values, states
+        return tree.map_structure(
+            lambda own: own.numpy(force=True), self._forward({OBS: batch, **given})
+        )
 
     def _run_tf(self, batch: RaggedBatch, inputs: dict[str, Any]) -> Any:
         import tensorflow as tf
@@ -169,8 +165,7 @@ class DirectPolicyActor(PolicyActor):
             shapes = [tf.TensorSpec((None, *own.shape[1:]), own.dtype) for own in tensors]
             function = tf.function(forward, autograph=False)
             self._traced[has_masks] = function.get_concrete_function(*shapes)
-        logits, values, states = self._traced[has_masks](*tensors)
-        return logits.numpy(), values.numpy(), [state.numpy() for state in states]
+        return tree.map_structure(lambda own: own.numpy(), self._traced[has_masks](*tensors))
 
     def _forward(self, inputs: dict[str, Any]) -> Any:
         model, batch = self.policy.model, SampleBatch()
@@ -183,8 +178,8 @@ class DirectPolicyActor(PolicyActor):
 class GraphPolicyActor(DirectPolicyActor):
     """For the built-in model, which runs in onnxruntime."""
 
-    def __init__(self, policy: Any, actions: ActionLayout, seed: Any, live: LiveGraph) -> None:
-        super().__init__(policy, actions, seed)
+    def __init__(self, policy: Any, choices: Choices, seed: Any, live: LiveGraph) -> None:
+        super().__init__(policy, choices, seed)
         self.live = live
 
     def refresh(self) -> None:
@@ -202,7 +197,7 @@ class GraphPolicyActor(DirectPolicyActor):
         return results["logits"], results["value"], states
 
 
-def make_actor(policy: Any, actions: ActionLayout, seed: Any, in_framework: bool) -> PolicyActor:
+def make_actor(policy: Any, choices: Choices, seed: Any, in_framework: bool) -> PolicyActor:
     is_stock = (
         all(cls.__module__.startswith(("ray.", "abc", "builtins")) for cls in type(policy).__mro__)
         and type(policy.exploration) is StochasticSampling
@@ -210,7 +205,11 @@ def make_actor(policy: Any, actions: ActionLayout, seed: Any, in_framework: bool
         and not policy.config["model"]["custom_action_dist"]
     )
     if not is_stock:
-        return PolicyActor(policy, actions)
+        if choices.actions.is_structured:
+            refuse_with_structured(
+                "A policy class, exploration_config or custom_action_dist of your own"
+            )
+        return PolicyActor(policy, choices)
     if not in_framework and (live := LiveGraph.of(policy.model)):
-        return GraphPolicyActor(policy, actions, seed, live)
-    return DirectPolicyActor(policy, actions, seed)
+        return GraphPolicyActor(policy, choices, seed, live)
+    return DirectPolicyActor(policy, choices, seed)

@@ -14,12 +14,21 @@ from ray.tune.registry import RLLIB_MODEL, _global_registry
 from rllib_ext import models
 from rllib_ext.errors import SettingError
 from rllib_ext.models.encoder.inputs import Deferred, LazyInputs
-from rllib_ext.models.options import STORED, Options, read_options, stored_layouts, with_spaces
+from rllib_ext.models.encoder.public import EncoderBase, HeadBase
+from rllib_ext.models.encoder.structured_head import INPUTS
+from rllib_ext.models.options import (
+    STORED,
+    EncoderOptions,
+    Options,
+    read_options,
+    stored_layouts,
+    with_spaces,
+)
 from rllib_ext.models.stock_sampler import CheckedObservations
 from rllib_ext.ragged import RaggedBatch
 from rllib_ext.ragged.leaves import Flags, Numbers
 
-from ..own_models import Feeder, feeder_of, lazy_inputs
+from ..own_models import Feeder, feeder_of, lazy_inputs, members_of
 from ..registry import MODELS
 from .stock_sampler import install
 
@@ -76,6 +85,8 @@ class OwnModel(ModelV2):
         own_config = model_config | stored["own_model"]
         if not own_config["_disable_preprocessor_api"]:
             space = _preprocessed(space, feeder)
+        if feeder.actions.is_structured:
+            num_outputs = INPUTS
         model = ModelCatalog.get_model_v2(space, actions, num_outputs, own_config, framework, name)
         if not isinstance(model, ModelV2):
             raise SettingError(f"The custom_model {type(model).__name__} must be a ModelV2.")
@@ -83,8 +94,20 @@ class OwnModel(ModelV2):
         model.view_requirements[OBS].space = rows_space
         if SampleBatch.PREV_ACTIONS in model.view_requirements:
             model.view_requirements[SampleBatch.PREV_ACTIONS].space = policy_actions
+        if feeder.actions.is_structured and not members_of(model, HeadBase):
+            _add_head(model, feeder, stored["own_spaces"][0])
         feeder.attach(model, takes_masks=not model_config.get("custom_action_dist"))
         return model
+
+
+def _add_head(model: Any, feeder: Feeder, space: Any) -> None:
+    """Its outputs become the head's inputs. If it has no encoder, one is added for the rows."""
+    prefix, options = "" if model.framework == "torch" else "TF", vars(feeder.options)
+    if not members_of(model, EncoderBase):
+        own = {name: options[name] for name in EncoderOptions.__annotations__}
+        model._rllib_ext_encoder = getattr(models, f"{prefix}EntityEncoder")(space, **own)
+    encoder = members_of(model, EncoderBase)[0]
+    model._rllib_ext_head = getattr(models, f"{prefix}ActionHead")(encoder, feeder.actions.root)
 
 
 def _preprocessed(space: Any, feeder: Feeder) -> Any:
@@ -116,6 +139,10 @@ class ReadsRows(CheckedObservations):
         plain = {"_disable_preprocessor_api": True}
         bare = SimpleNamespace(model_config=plain, context=self.context, forward=forward)
         outputs, state = ModelV2.__call__(bare, input_dict, state, seq_lens)
+        if head := getattr(self, "_rllib_ext_head", None):
+            encoder = members_of(self, EncoderBase)[0]
+            encoded = observations[OBS].encoded.get(id(encoder))
+            outputs = head(outputs, encoded or encoder(lazy_inputs({}, observations)))
         self._last_output = feeder.masked(observations[OBS], outputs)
         return self._last_output, state
 

@@ -128,7 +128,7 @@ class ModelV2Stack(ApiStack):
             layout = Layout(get_original_space(policy.observation_space))
             choices, history = Choices(layout, ActionLayout(policy.action_space), ""), None
         if getattr(policy.model, "reads_rows", False):
-            actor = make_actor(policy, choices.actions, seed, in_framework)
+            actor = make_actor(policy, choices, seed, in_framework)
         else:
             actor = _PaddedActor(policy, choices)
         actor.explore = explore
@@ -149,7 +149,7 @@ class _PaddedActor(PolicyActor):
     """For a policy that was trained on RLlib's own sampler."""
 
     def __init__(self, policy: Any, choices: Choices) -> None:
-        super().__init__(policy, choices.actions)
+        super().__init__(policy, choices)
         self.layout = choices.layout
 
     def _observations(self, batch: RaggedBatch) -> np.ndarray:

@@ -27,6 +27,7 @@ from rllib_ext.models.encoder.network import Network
 from rllib_ext.models.encoder.padding import Padding
 from rllib_ext.models.options import STORED, Options, read_options, stored_layouts
 from rllib_ext.models.stock_sampler import CheckedObservations
+from rllib_ext.models.summary_distribution import refuse_sampling
 from rllib_ext.ragged import Layout, RaggedBatch
 from rllib_ext.ragged.custom import Converted
 from rllib_ext.ragged.layout import walk
@@ -93,6 +94,8 @@ class CheckedPreprocessor(ObsPreprocessorConnector):
         def source(_: int) -> str:
             return f"environment {ac_data.env_id}"
 
+        if self.choices and self.choices.actions.is_structured:
+            refuse_sampling()
         step = ac_data.data
         for key in step.keys() & {SampleBatch.OBS, SampleBatch.NEXT_OBS}:
             batch = self.steps.pack([step[key]], source)
@@ -171,7 +174,7 @@ def _create_connectors(policy: Any, config: Any) -> None:
         starts = AddActionStarts(ctx, stored_layouts({STORED: stored})[1].root)
     if config.normalize_actions and not stored.get("rows") and stored.get("format_version") != 1:
         _refuse_unscaled(starts.actions)
-    if any(
+    if not starts.actions.is_structured and any(
         isinstance(part.leaf, Categories) and (part.starts.any() or len(part.leaf.shape) > 1)
         for part in starts.actions.parts
     ):

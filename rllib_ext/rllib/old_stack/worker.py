@@ -34,6 +34,7 @@ from ..own_models import network_in, own_options
 from ..refusals import refuse_unsupported
 from ..registry import entity_class, is_own_model
 from ..speedups import fuse, use_quick_kernels
+from ..structured import prepare_structured_policy, refuse_with_structured
 from .actor import PolicyActor, make_actor
 from .batches import make_batches, postprocesses_one_by_one
 from .episodes import EpisodeV2Observer, rollout_metrics
@@ -163,7 +164,13 @@ class ColumnarRolloutWorker(RemoteWorker, RolloutWorker):
         # An action distribution of the user's own was written for the environment's space.
         is_raw = "own_spaces" in stored and model["custom_action_dist"]
         action_space = stored["own_spaces"][1] if is_raw else actions.policy_space()
-        steps = StepLayout(layout, read_options(model["custom_model_config"]).history)
+        options, decided = read_options(model["custom_model_config"]), []
+        if actions.is_structured:
+            if model["custom_action_dist"]:
+                refuse_with_structured("custom_action_dist")
+            choices = options.choices(layout, actions)
+            decided = [*choices.action_columns, *choices.logp_columns]
+        steps = StepLayout(layout, options.history, actions=decided)
         return PolicySpec(spec.policy_class, rows_space(steps), action_space, _unprocessed(config))
 
     def _sampler(self, policy_id: str, policy: Any) -> PolicySampler:
@@ -185,10 +192,12 @@ class ColumnarRolloutWorker(RemoteWorker, RolloutWorker):
         model.started = True
         use_quick_kernels(model)
         prepare_train_batches(policy, network.steps)
+        if network.actions.is_structured:
+            prepare_structured_policy(policy)
         fuse(policy._optimizers if policy.framework == "torch" else ())
         actor = make_actor(
             policy,
-            network.actions,
+            network.choices,
             seed,
             acts_on_gpu(self.config, self.worker_index),
         )
