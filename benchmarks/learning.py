@@ -72,10 +72,8 @@ def experiment(evaluations, name):
         for evaluation in evaluations:
             figures = json.loads(_command("evaluate", out, "--json", *evaluation.split()))
             mean, error = figures["episode_return_mean"], figures["episode_return_stderr"]
-            print(
-                f"    {evaluation}: {mean:.2f} +- {error:.2f} {figures.get('policies', '')}",
-                flush=True,
-            )
+            more = figures.get("policies") or figures.get("info", "")
+            print(f"    {evaluation}: {mean:.3f} +- {error:.3f} {more}", flush=True)
 
 
 def _greedy(goods):
@@ -95,6 +93,8 @@ _EXPERIMENTS = {
     "rpg_ppo": _RPG,
     **{f"rpg_{name}": [_MANY] for name in ("appo", "impala", "dqn", "modelv2")},
     "team_rpg_ppo": ["--episodes 500"],
+    "squad_ppo": [_MANY],
+    "binpack_ppo": [_MANY, _BEST, f"{_MANY} --random", f"{_MANY} --heuristic"],
     "archers_ppo": ["--episodes 200", "--episodes 200 --random"],
     "tictactoe_self_play": ["--episodes 5000 --opponent random"],
     "knapsack_ppo": [

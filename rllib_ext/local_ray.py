@@ -91,3 +91,7 @@ def _start_reaper() -> dict[str, str]:
 
     # Without the second, a worker overwrites its variables with its title.
     return {mark[0]: mark[1], "SPT_NOENV": "1"}
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

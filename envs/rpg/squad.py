@@ -1,19 +1,20 @@
 """The RPG for one commander, who gives each member of a squad an order."""
 
 from collections.abc import Mapping
+from itertools import chain, compress
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, Sequence
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
 
-from rllib_ext.ragged import ForEach, Select
+from rllib_ext.ragged import Chain, Columns, ForEach, Select
 
 from .picture import draw
 from .rules import (
     EDGE,
     MAX_ITEMS,
-    MAX_PLAYERS,
     MAX_TURNS,
     MOVES,
     POTION_HEALING,
@@ -25,95 +26,116 @@ from .rules import (
 from .single import METADATA, render_mode_of
 from .teams import WINNING_BONUS
 
-#: The order to close in on a foe and strike it. The other orders are moves, which strike nobody.
-ATTACK = len(MOVES)
-_BLUE, _RED = 0, 1
+#: The seats of the commander's squad, and of its foes.
+_SIDES = slice(0, None, 2), slice(1, None, 2)
 
 
-class SquadRPG(gym.Env[Any, Any]):
+class SquadRPG(VectorEnv[Any, Any, Any]):
     """Two mirrored squads of two to four fight, and `squad_commander` leads the other.
 
-    The one with more health left wins. The last info says whether the game was `won`.
+    A member either `attacks`, which is to close in on its `foe` and strike it, or makes its `move`
+    and strikes nobody. The squad with more health left wins, as the last info's `won` says.
     """
 
-    metadata = METADATA
+    metadata = {**METADATA, "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
 
     def __init__(
-        self, config: Mapping[str, Any] | None = None, render_mode: str | None = None
+        self,
+        config: Mapping[str, Any] | None = None,
+        num_envs: int = 1,
+        render_mode: str | None = None,
     ) -> None:
-        self.render_mode = render_mode_of(config, render_mode)
+        self.render_mode = render_mode_of(config, render_mode, "num_envs")
+        self.num_envs = (config or {}).get("num_envs", num_envs)
         player = Dict(
-            location=Box(-EDGE, EDGE, (2,)),
             health=Box(0, 1, ()),
             items=Box(0, MAX_ITEMS, (len(Item),)),
-            #: From it to the nearest player of the other side.
-            nearest=Box(-2 * EDGE, 2 * EDGE, (2,)),
+            location=Box(-EDGE, EDGE, (2,)),
+            # The way to the nearest player of the other side, and its length.
+            nearest=Box(-3 * EDGE, 3 * EDGE, (3,)),
         )
         players = Sequence(player, stack=True)
-        self.observation_space = Dict(squad=players, foes=players, turn=Box(0, MAX_TURNS, ()))
-        self.action_space = ForEach("squad", Dict(order=Discrete(ATTACK + 1), foe=Select("foes")))
-        self.games = Games(1)
+        order = Chain(attacks=Discrete(2), foe=Select("foes"), move=Discrete(len(MOVES)))
+        self.single_observation_space = Dict(
+            foes=players, squad=players, turn=Box(0, MAX_TURNS, ())
+        )
+        self.single_action_space = ForEach("squad", order)
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+        self.games = Games(self.num_envs)
+        self._over = np.zeros(self.num_envs, bool)
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Columns, Any]:
         super().reset(seed=seed)
-        self.games.deal_battles(np.zeros(1, np.int64), self.np_random)
+        self.games.deal_battles(np.arange(self.num_envs), self.np_random)
+        self._over[:] = False
         return self._observe(), {}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        games, before = self.games, self._lead()
-        moves, foes = np.zeros(MAX_PLAYERS, np.int64), np.full(MAX_PLAYERS, -1)
-        mirrored = {"squad": self._seen["foes"], "foes": self._seen["squad"]}
-        for side, orders in ((_BLUE, action), (_RED, squad_commander(mirrored))):
-            for player, own in zip(self._sides[side], orders, strict=True):
-                if own["order"] == ATTACK:
-                    foes[player] = self._sides[1 - side][own["foe"]]
-                else:
-                    moves[player] = own["order"]
-        x, y = (games.position[0, foes] - games.position[0]).T
-        walks = (foes >= 0) & (np.hypot(x, y) > 0.8 * REACH)
-        moves[walks] = 1 + np.round(np.arctan2(y, x) / (np.pi / 4))[walks] % 8
-        games.play(moves[None], foes[None])
-        observation, lead = self._observe(), self._lead()
-        if games.turn[0] < MAX_TURNS and all(map(len, self._sides)):
-            return observation, lead - before, False, False, {}
-        result = float(np.sign(round(lead, 9)))
-        return observation, lead - before + WINNING_BONUS * result, True, False, {"won": result > 0}
+    def step(self, actions: Any) -> tuple[Columns, Any, Any, Any, dict[str, Any]]:
+        games, before, over = self.games, self._lead(), self._over
+        games.play(*self._orders(actions))
+        lead = self._lead().round(9)
+        ends = (games.turn >= MAX_TURNS) | (games.team_health(0) * games.team_health(1) == 0)
+        self._over = ends & ~over
+        rewards = (lead - before + WINNING_BONUS * np.sign(lead) * ends) * ~over
+        games.deal_battles(np.flatnonzero(over), self.np_random)
+        infos = {"won": lead > 0, "_won": self._over} if self._over.any() else {}
+        return self._observe(), rewards, self._over, np.zeros_like(over), infos
 
     def render(self) -> Any:
-        return draw(self.games, 0) if self.render_mode else None
+        games = range(self.num_envs)
+        return tuple(draw(self.games, game) for game in games) if self.render_mode else None
 
-    def _lead(self) -> float:
-        return float(self.games.health[0, _BLUE::2].sum() - self.games.health[0, _RED::2].sum())
+    def _orders(self, actions: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Each player's move, and the seat of the foe that it attacks, or -1."""
+        games, (blue, red) = self.games, _SIDES
+        moves, foes = np.zeros((2, *games.health.shape), np.int64)
+        game, place = ((games.health[:, blue] > 0) & ~self._over[:, None]).nonzero()
+        orders = chain.from_iterable(compress(actions, ~self._over))
+        given = np.array([(own["attacks"], own["foe"], own["move"]) for own in orders], np.int64)
+        attacks, chosen, moves[game, 2 * place] = given.reshape(len(game), 3).T
+        standing = (games.health[:, red] == 0).argsort(axis=1, kind="stable")
+        foes[game, 2 * place] = np.where(attacks, 2 * standing[game, chosen] + 1, -1)
+        foes[:, red] = 2 * _soonest_felled(self._side(red), self._side(blue))
+        x, y = (np.take_along_axis(games.position, foes[..., None], 1) - games.position).T
+        headings = 1 + np.round(np.arctan2(y, x) / (np.pi / 4)).astype(np.int64) % 8
+        return np.where(foes < 0, moves, (headings * (np.hypot(x, y) > 0.8 * REACH)).T), foes
 
-    def _observe(self) -> dict[str, Any]:
+    def _lead(self) -> np.ndarray:
+        return np.asarray(self.games.team_health(0) - self.games.team_health(1))
+
+    def _side(self, seats: slice) -> dict[str, np.ndarray]:
         games = self.games
-        self._sides = [side + 2 * games.health[0, side::2].nonzero()[0] for side in (_BLUE, _RED)]
-        self._seen = {
-            "squad": self._players(*self._sides),
-            "foes": self._players(*self._sides[::-1]),
-            "turn": np.asarray(games.turn[0], np.float32),
-        }
-        return self._seen
+        fields = {"health": games.health, "items": games.items, "location": games.position}
+        return {name: values[:, seats] for name, values in fields.items()}
 
-    def _players(self, own: np.ndarray, others: np.ndarray) -> dict[str, np.ndarray]:
-        games = self.games
-        places = games.position[0].astype(np.float32)
-        gaps = places[others if len(others) else own] - places[own, None]
-        nearest = np.square(gaps).sum(axis=2).argmin(axis=1) if len(own) else own
-        return {
-            "location": places[own],
-            "health": games.health[0, own].astype(np.float32),
-            "items": games.items[0, own].astype(np.float32),
-            "nearest": gaps[np.arange(len(own)), nearest],
-        }
+    def _observe(self) -> Columns:
+        blue, red = map(self._side, _SIDES)
+        columns = {"obs.turn": self.games.turn.astype(np.float32)}
+        for name, own, others in (("squad", blue, red), ("foes", red, blue)):
+            stands = own["health"] > 0
+            game, place = stands.nonzero()
+            gaps = others["location"][game] - own["location"][game, place, None]
+            ways = np.dstack([gaps, np.hypot(gaps[..., 0], gaps[..., 1])])
+            nearest = np.where(others["health"][game] > 0, ways[..., 2], np.inf).argmin(axis=1)
+            rows = {key: values[stands] for key, values in own.items()}
+            rows["nearest"] = ways[np.arange(len(game)), nearest]
+            columns[f"obs.{name}"] = stands.sum(axis=1)
+            columns |= {f"obs.{name}[].{key}": own.astype(np.float32) for key, own in rows.items()}
+        return Columns(columns)
 
 
 def squad_commander(observation: dict[str, Any]) -> list[dict[str, int]]:
     """Each attacks the foe that it can fell soonest, walk included, which makes them gang up."""
-    squad, foes = observation["squad"], observation["foes"]
-    gaps = foes["location"] - squad["location"][:, None]
+    chosen = _soonest_felled(observation["squad"], observation["foes"])
+    return [{"attacks": 1, "foe": foe, "move": 0} for foe in chosen.tolist()]
+
+
+def _soonest_felled(squad: dict[str, np.ndarray], foes: dict[str, np.ndarray]) -> np.ndarray:
+    """For one game, or with a leading axis for many."""
+    gaps = foes["location"][..., None, :, :] - squad["location"][..., None, :]
     walks = (np.hypot(gaps[..., 0], gaps[..., 1]) - REACH).clip(min=0)
-    stamina = foes["health"] + POTION_HEALING * foes["items"][:, Item.POTION]
-    blows = damage(squad["items"][:, Item.SWORD, None], foes["items"][:, Item.SHIELD])
-    chosen = (walks + stamina / blows).argmin(axis=1)
-    return [{"order": ATTACK, "foe": foe} for foe in chosen.tolist()]
+    health, items = foes["health"][..., None, :], foes["items"][..., None, :, :]
+    stamina = health + POTION_HEALING * items[..., Item.POTION]
+    blows = damage(squad["items"][..., Item.SWORD, None], items[..., Item.SHIELD])
+    return np.asarray(np.where(health > 0, walks + stamina / blows, np.inf).argmin(axis=-1))

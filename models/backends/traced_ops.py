@@ -5,6 +5,7 @@ Each of those becomes one node of the trace. `splice` then puts what `OnnxOps` b
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import onnx
@@ -122,7 +123,11 @@ class TracedOps(TorchOps):
         return self._opaque(lambda ops, *own: [ops.spread(*own)], x, places, count)
 
     def pool(self, x: Tensor, segments: Segments) -> Any:
-        return self._opaque(lambda ops, x, *own: ops.pool(x, Segments(*own)), x, *_parts(segments))
+        # A node for each, since the exporter fails on one with several results that are all unused.
+        def compute(index: int, ops: Any, x: Any, *own: Any) -> Any:
+            return [ops.pool(x, Segments(*own))[index]]
+
+        return tuple(self._opaque(partial(compute, i), x, *_parts(segments)) for i in (0, 1))
 
     def attend(self, qkv: Tensor, segments: Segments, heads: int, width: int) -> Any:
         def compute(ops: Any, qkv: Any, *own: Any) -> Any:

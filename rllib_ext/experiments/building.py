@@ -125,5 +125,9 @@ def first_config(experiment: Experiment, env_config: Mapping[str, Any] | None = 
     experiment = with_values(experiment, probes(search_space(experiment))[0])
     if env_config is not None:
         experiment.config["env_config"] = dict(env_config)
+    return probed_config(experiment)
+
+
+def probed_config(experiment: Experiment) -> Any:
     has_many_agents = agents_of(experiment) is not None
     return make_config(experiment, has_many_agents, probe_of(experiment, has_many_agents))

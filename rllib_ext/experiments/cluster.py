@@ -1,5 +1,6 @@
 """The Ray that a run uses: its own on this machine, or an existing cluster."""
 
+import math
 import os
 import shutil
 import sys
@@ -10,7 +11,7 @@ from typing import Any
 import ray
 
 from rllib_ext.errors import SettingError
-from rllib_ext.local_ray import start_local_ray
+from rllib_ext.local_ray import start_local_ray, usable_cores
 
 Resources = Mapping[str, float]
 #: Passed on to every process of the run.
@@ -34,12 +35,7 @@ def connect(
             filter(None, [os.environ.get("PYTHONPATH"), *folders])
         )
         # Ray's CPUs are only counted. Sharing cores beats waiting for ever on a small machine.
-        cpus = max(
-            len(os.sched_getaffinity(0))
-            if hasattr(os, "sched_getaffinity")
-            else os.cpu_count() or 1,
-            -int(-sum(b.get("CPU", 0) for b in needs) // 1),
-        )
+        cpus = max(usable_cores(), math.ceil(sum(bundle.get("CPU", 0) for bundle in needs)))
         start_local_ray(num_cpus=cpus, **options)
         return
     runtime_env: dict[str, Any] = {

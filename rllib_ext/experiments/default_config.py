@@ -10,7 +10,7 @@ from rllib_ext.errors import SettingError
 from rllib_ext.models.options import ModelOptions
 from rllib_ext.rllib.defaults import described, leave_open
 
-from .building import agents_of, make_config, probe_of
+from .building import probed_config
 from .experiment import Experiment
 
 
@@ -42,10 +42,7 @@ def default_config(
         raise SettingError(f"algorithm must be a name, such as 'PPO', not {algorithm!r}.")
     settings = {"env_config": dict(env_config or {})}
     experiment = Experiment(cast(str, env), algorithm, config=settings, options=dict(options))
-    has_many_agents = agents_of(experiment) is not None
-    config: AlgorithmConfig = make_config(
-        experiment, has_many_agents, probe_of(experiment, has_many_agents)
-    )
+    config: AlgorithmConfig = probed_config(experiment)
     say("\n".join(described(config)), to_stderr=True)
     leave_open(config, options)
     return config

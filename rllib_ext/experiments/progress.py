@@ -9,6 +9,7 @@ from rllib_ext.console import say
 
 from .history import record_of
 from .run_folder import trial_number
+from .search import as_shown
 
 _SECONDS_BETWEEN = 2
 
@@ -74,8 +75,7 @@ class Progress(tune.Callback):
 
 
 def _searched(pair: tuple[str, Any]) -> str:
-    key, value = pair
-    return f"{key.partition('.')[2] or key}={f'{value:.3g}' if isinstance(value, float) else value}"
+    return "=".join(as_shown(*pair))
 
 
 def _standings(league: dict[str, Any]) -> list[str]:

@@ -19,6 +19,7 @@ from rllib_ext.rllib.trained import Trained
 from .building import script
 from .charts import line_chart
 from .run_folder import write_whole
+from .search import as_shown
 
 Trials = Mapping[int, tuple[Path, dict[str, Any]]]
 
@@ -174,10 +175,7 @@ def _trial_table(trials: Trials) -> str:
     rows = []
     for number, (_, own) in trials.items():
         last = own["history"][-1]
-        values = [
-            f"{value:.3g}" if isinstance(value, float) else value
-            for value in map(own["values"].get, searched)
-        ]
+        values = [as_shown(key, own["values"].get(key))[1] for key in searched]
         known = [record["returns"][""] for record in own["history"] if "" in record["returns"]]
         mean_return = f"{known[-1]:.2f}" if known else ""
         rows.append(
@@ -193,7 +191,7 @@ def _trial_table(trials: Trials) -> str:
     return _table(
         [
             "Trial",
-            *(key.partition(".")[2] or key for key in searched),
+            *(as_shown(key)[0] for key in searched),
             "Return",
             "Steps",
             "Seconds",

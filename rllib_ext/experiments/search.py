@@ -184,3 +184,8 @@ def _scheduler(given: Any, space: Mapping[str, Any]) -> Any:
         )
     except (AssertionError, TypeError, tune.TuneError, ValueError) as error:
         raise SettingError(f"tune.scheduler: {error}") from None
+
+
+def as_shown(key: str, value: Any = None) -> tuple[str, str]:
+    """A searched key without its section, and its value in a few digits."""
+    return key.partition(".")[2] or key, f"{value:.3g}" if isinstance(value, float) else str(value)

@@ -22,6 +22,7 @@ from ray._private.utils import get_num_cpus
 
 from rllib_ext.actions.kinds import FloatPart
 from rllib_ext.errors import InputError
+from rllib_ext.local_ray import usable_cores
 from rllib_ext.rollout.collector import Collector
 from rllib_ext.rollout.stopwatch import Stopwatch
 from rllib_ext.rollout.vector import VectorGroup
@@ -104,8 +105,7 @@ def _probe(config: Any, plays: bool) -> Probe:
 
 
 def _machine() -> Probe:
-    affinity = getattr(os, "sched_getaffinity", lambda _: range(os.cpu_count() or 1))
-    cores, gpus = min(len(affinity(0)), int(get_num_cpus(True))), torch.cuda.device_count()
+    cores, gpus = min(usable_cores(), int(get_num_cpus(True))), torch.cuda.device_count()
     if ray.is_initialized():  # It may have been given less than this machine has, or told of more.
         offered = ray.cluster_resources()
         cores, gpus = min(cores, int(offered.get("CPU", 0))), min(gpus, int(offered.get("GPU", 0)))

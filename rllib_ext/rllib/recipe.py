@@ -117,7 +117,7 @@ class Recipe:
 
     def _ppo(self) -> Settings:
         fragment = self._given("rollout_fragment_length", "auto")
-        least = self.minibatch * _MINIBATCHES // self.probe.agents
+        least = max(self.minibatch * _MINIBATCHES // self.probe.agents, 1)
         if fragment == "auto":
             batch = self._batch(self.in_all * max(-(-least // self.in_all), self._fragment()))
         else:

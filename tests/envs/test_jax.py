@@ -26,6 +26,7 @@ NAMES = [
     "jumanji:Knapsack-v1",
     "jumanji:TSP-v1",
     "jumanji:Snake-v1",
+    "jumanji:Tetris-v0",
 ]
 
 

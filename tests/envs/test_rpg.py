@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from rllib_ext import Layout
-from rllib_ext.envs import RPG, BatchedRPG, TeamRPG, rpg_heuristic
+from rllib_ext import Layout, evaluate
+from rllib_ext.envs import RPG, BatchedRPG, TeamRPG, rpg_heuristic, squad_commander
 from rllib_ext.envs.rpg.rules import Games, Item
 from rllib_ext.envs.rpg.senses import Status, as_lists
 from tests.spaces import assert_same
@@ -90,3 +90,9 @@ def test_the_team_that_wins_earns_more():
         outcomes.append(infos["blue_0"]["outcome"])
         assert outcomes[-1] == 0.5 or outcomes[-1] == (returns["blue"] > returns["red"])
     assert np.mean(outcomes) > 0.6 and env.render().shape == (480, 480, 3)
+
+
+def test_the_scripted_commander_draws_with_itself_and_beats_random_orders():
+    mirrored = evaluate(squad_commander, "SquadRPG-v0", episodes=40)
+    assert mirrored["episode_return_min"] == mirrored["episode_return_max"] == 0
+    assert evaluate("random", "SquadRPG-v0", episodes=40)["episode_return_max"] < -5

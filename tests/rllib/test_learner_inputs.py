@@ -152,3 +152,22 @@ def test_minibatches_are_rllibs_own(build, model, size, shuffle):
         return plan
 
     tree.map_structure(np.testing.assert_array_equal, cut(minibatches), cut(shuffled_first))
+
+
+@pytest.mark.parametrize("algorithm", ["APPO", "IMPALA"])
+def test_vtrace_keeps_the_value_of_a_fragments_last_observation(build, algorithm):
+    """Each step pays 1, so at a `gamma` of a half, a critic that says 2 everywhere is right."""
+    config = config_for("rlmodule", Counting, algorithm, gamma=0.5)
+    algo = build(configure(config, standardize=False))
+    learner, losses = algo.learner_group._learner, []
+    module = learner.module["default_policy"]
+    module.compute_values = lambda batch, embeddings: 2 + 0 * embeddings.sum(-1)
+    learner.metrics.log_dict = lambda values, **_: losses.append(values.get("vf_loss"))
+    learner._update(
+        dict(
+            learner._make_batch_if_necessary(
+                TrainingData(episodes=algo.env_runner.sample())
+            ).policy_batches
+        )
+    )
+    assert losses[0] < 1e-10
