@@ -10,3 +10,6 @@ config:
     obs_method: vector-sequence
   policy_mapping_fn: {archer_*: archers, knight_*: knights}
   gamma: 0.98
+  # Kills are rare, so small batches level off early.
+  train_batch_size: 4096
+  minibatch_size: 512

@@ -8,3 +8,5 @@ stop:
   time_total_s: 450
 config:
   policy_mapping_fn: {blue_*: blue, red_*: red}
+  num_env_runners: 2  # The heuristic takes most of the time.
+  train_batch_size: 4096
