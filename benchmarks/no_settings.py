@@ -5,20 +5,18 @@ It needs `pip install stable-baselines3 box2d mujoco`.
 
 import os
 import statistics
-import time
 from functools import partial
 
 import gymnasium as gym
-import numpy as np
 
-from rllib_ext import default_config, evaluate
+from rllib_ext import evaluate
 
 from . import peer, timing
+from .default_runs import SEEDS, mean_return, train
 from .natural_units import Parity, Scheduler, shortest_first
 from .relic import SIZES, Relic
 from .training import Case, end_to_end
 
-SEEDS = range(3)
 #: By task, the return that counts as solved, and the peer's `gamma`.
 _TUNED = {
     "CartPole-v1": (475, 0.98),
@@ -27,24 +25,6 @@ _TUNED = {
     "medium": (57.6, 0),
     "large": (57.6, 0),
 }
-
-
-def train(env, seed, gamma=0.99, env_config=None, target=np.inf, steps=np.inf, seconds=np.inf):
-    """Until any limit. Gives the algorithm, and each iteration's seconds, steps and result."""
-    config = default_config(env, env_config=env_config)
-    algo = config.training(gamma=gamma).debugging(seed=seed).build_algo()
-    started, history = time.perf_counter(), []
-    while True:
-        result = algo.train()
-        spent, made = time.perf_counter() - started, result["num_env_steps_sampled_lifetime"]
-        history.append((spent, made, result))
-        is_full = result["env_runners"].get("num_episodes_lifetime", 0) >= peer.RECENT
-        if (is_full and _return(result) >= target) or made >= steps or spent >= seconds:
-            return algo, history
-
-
-def _return(result):
-    return result["env_runners"].get("episode_return_mean", np.nan)
 
 
 def _medians(rows):
@@ -135,7 +115,7 @@ def untuned(env, for_peer, seconds, name):
             history[0][2]
         ]
         last = history[-1]
-        rows.append((_return(last[2]), last[1], _return(by_then[-1]), theirs, their_steps))
+        rows.append((mean_return(last[2]), last[1], mean_return(by_then[-1]), theirs, their_steps))
     ours, steps, level, theirs, their_steps = _medians(rows)
     print(
         f"{name}, after {seconds} s: {ours:.4g} in {steps:,.0f} steps, the peer {theirs:.4g} in "

@@ -15,10 +15,8 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
+from .default_runs import RECENT
 from .relic import ITEM_KINDS, SIZES, PaddedRelic
-
-#: A return is the mean of so many training episodes.
-RECENT = 32
 
 
 def falling(start: float):

@@ -10,11 +10,11 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, Sequence
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
-from rllib_ext import ForEach, Select, default_config, evaluate, export
+from rllib_ext import ForEach, Select, evaluate, export
 from rllib_ext.envs.tasks import ROUNDS, Heist
 
 from . import timing
-from .no_settings import SEEDS, train
+from .default_runs import SEEDS, train, trainer
 
 _STEPS = np.array([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1]], np.float32)
 _PLACE = Box(-10, 10, (2,))
@@ -101,26 +101,16 @@ def heist(name):
         print(f"{name}, {env.__name__}: {statistics.median(returns) / ROUNDS:.0%} of the best")
 
 
-def _trainer(env, **env_config):
-    algo, steps = default_config(env, env_config=env_config).build_algo(), [0]
-
-    def train_once():
-        steps.append(algo.train()["num_env_steps_sampled_lifetime"])
-        return steps[-1] - steps[-2]
-
-    return train_once
-
-
 def units(name):
-    trainers = {count: _trainer(Rally, least=count, most=count) for count in (10, 100, 1000)}
+    trainers = {count: trainer(Rally, {"least": count, "most": count}) for count in (10, 100, 1000)}
     for count, rate in timing.rates(trainers, seconds=10).items():
         print(f"{name}, {count}: {1e6 / rate / count:.1f} microseconds for each unit and step")
 
 
 def against_agents(name):
     both = {
-        "ForEach": _trainer(Rally, least=32, most=32),
-        "agents": _trainer(AgentsRally, units=32),
+        "ForEach": trainer(Rally, {"least": 32, "most": 32}),
+        "agents": trainer(AgentsRally, {"units": 32}),
     }
     rates = timing.rates(both, seconds=6)
     timing.show(name, {"ForEach": rates.pop("ForEach")}, rates)

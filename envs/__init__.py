@@ -33,7 +33,15 @@ BUNDLED = {
     "SquadRPG-v0": ("SquadRPG", "SquadRPG"),
     "TeamRPG-v0": ("TeamRPG", "TeamRPG"),
 }
-JAX_SUITES = ("gymnax:", "jumanji:")
+#: By the prefix of a batched suite's names, the module that makes its environments.
+_SUITES = {
+    "gymnax:": "jax.suites",
+    "jumanji:": "jax.suites",
+    "jaxmarl:": "jax.agents",
+    "pgx:": "jax.agents",
+    "vmas:": "vmas",
+}
+SUITES = tuple(_SUITES)
 
 if "RPG-v0" not in gym.registry:
     gym.register("RPG-v0", f"{__name__}:RPG", vector_entry_point=f"{__name__}:BatchedRPG")
@@ -67,15 +75,18 @@ def pettingzoo_factory(name: str) -> Callable[..., Any] | None:
     return None
 
 
-def make_jax(name: str, config: Mapping[str, Any], copies: int) -> Any:
-    """From a name that starts with one of `JAX_SUITES`."""
-    if config.get("device", "cpu") == "cpu":
+def make_batched(name: str, config: Mapping[str, Any], copies: int) -> Any:
+    """From a name that starts with one of `SUITES`."""
+    suite = name.partition(":")[0]
+    if not find_spec(suite):
+        raise SettingError(f"{name} needs a package that is missing: pip install {suite}")
+    if suite != "vmas" and config.get("device", "cpu") == "cpu":
         keep_jax_on_cpu()
     try:
-        suites = import_module(f"{__name__}.jax.suites")
+        adapter = import_module(f"{__name__}.{_SUITES[f'{suite}:']}")
     except ModuleNotFoundError as error:
         raise SettingError(str(error)) from error
-    return suites.make(name, config, copies)
+    return adapter.make(name, config, copies)
 
 
 def adapt(env: Any, copies: int) -> Any:
@@ -85,6 +96,8 @@ def adapt(env: Any, copies: int) -> Any:
             return __getattr__("ParallelAdapter")(env)
         if isinstance(env, zoo.AECEnv):
             return __getattr__("TurnBasedAdapter")(env)
+    if (tuples := import_module(f"{__name__}.tuples")).has_agent_tuples(env):
+        return tuples.TupleAdapter(env)
     for module, name, convert in (
         ("jumanji", "Environment", "from_jumanji"),
         ("gymnax.environments.environment", "Environment", "from_gymnax"),

@@ -15,6 +15,7 @@ class _Adapter(MultiAgentEnv):
         self.possible_agents, self.agents = list(agents or env.agents), list(agents or env.agents)
         self.observation_spaces = {agent: env.observation_space(agent) for agent in self.agents}
         self.action_spaces = {agent: env.action_space(agent) for agent in self.agents}
+        self.state_space = getattr(env, "state_space", None)
         super().__init__()
 
     def _closed(self, results: Results) -> Results:
@@ -24,6 +25,9 @@ class _Adapter(MultiAgentEnv):
         out_of_time = not self.agents and any(truncateds.values())
         terminateds = {**terminateds, "__all__": not self.agents and not out_of_time}
         return observations, rewards, terminateds, {**truncateds, "__all__": out_of_time}, infos
+
+    def state(self) -> Any:
+        return self.env.state()
 
     def render(self) -> Any:
         return self.env.render()

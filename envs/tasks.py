@@ -205,3 +205,24 @@ class Sorting(Quiz):
 
     def score(self, action: Any) -> float:
         return float(np.mean(action == self.answer))
+
+
+class Gusts(KeyHolder):
+    """A critic's state: gusts that the policy cannot see make nearly all of each reward's variance.
+
+    They add up to 0 in an episode. The state holds the next one, and the sum of all that are left.
+    """
+
+    state_space = Box(-np.inf, np.inf, (2,))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        first = super().reset(seed=seed)
+        gusts = self.np_random.normal(0, 3, ROUNDS)
+        self.gusts = np.append(gusts - gusts.mean(), 0.0)
+        return first
+
+    def score(self, action: Any) -> float:
+        return super().score(action) + float(self.gusts[self.round])
+
+    def state(self) -> np.ndarray:
+        return np.array([self.gusts[self.round], self.gusts[self.round :].sum()], np.float32)

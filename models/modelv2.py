@@ -17,7 +17,7 @@ from .encoder import EntityNetwork, Tensor
 from .encoder.last_action import coded_action, coded_width
 from .encoder.observations import read_observations
 from .model_keys import backbone_config, check_modelv2_config
-from .options import STORED, read_options, stored_layouts, with_spaces
+from .options import STORED, Options, TeamOptions, read_options, stored_layouts, with_spaces
 from .stock_sampler import CheckedObservations
 
 
@@ -28,7 +28,8 @@ def rows_space(layout: Layout) -> Box:
 
 def network_of(config: Mapping[str, Any]) -> EntityNetwork:
     """From a `custom_model_config` that holds its spaces."""
-    return EntityNetwork(*stored_layouts(config), read_options(config))
+    surroundings = config[STORED].get("surroundings")
+    return EntityNetwork(*stored_layouts(config), read_options(config), surroundings=surroundings)
 
 
 class EntityModelV2(CheckedObservations):
@@ -56,9 +57,11 @@ class EntityModelV2(CheckedObservations):
         check_modelv2_config(model_config, on_fast_sampler=False)
         config = {**model_config.get("custom_model_config", {}), **options}
         if "observations" not in config.get(STORED, {}):
-            if config.get("tables") or config.get("history", 1) != 1:
-                name = "tables" if config.get("tables") else "history"
-                raise SettingError(f"The option {name!r} needs the sampler of rllib_ext.configure.")
+            for name in ("tables", "history", *TeamOptions.__annotations__):
+                if config.get(name) and config[name] != getattr(Options, name, None):
+                    raise SettingError(
+                        f"The option {name!r} needs the sampler of rllib_ext.configure."
+                    )
             config = with_spaces(config, get_original_space(obs_space), action_space)
             if "custom_model_config" in model_config and model_config is not MODEL_DEFAULTS:
                 model_config["custom_model_config"] = config  # A checkpoint stores this.
@@ -105,6 +108,7 @@ class EntityModelV2(CheckedObservations):
             given = self.ops.blank_rows(given)
         forward, _ = read_observations(self.ops, self.network, given)
         features = self.network.features(forward)
+        self._hidden_value = self.network.hidden_value(forward, features)
         if forward.forbidden is not None and not self.takes_masks:
             raise SettingError("custom_action_dist cannot be combined with a mask in info.")
         inputs = {"obs": features, "obs_flat": features}
@@ -119,7 +123,8 @@ class EntityModelV2(CheckedObservations):
         return self.network.head.logits(forward, outputs), state
 
     def value_function(self) -> Tensor:
-        return self.backbone.value_function()
+        value, hidden = self.backbone.value_function(), self._hidden_value
+        return value if hidden is None else value + self.ops.reshape(hidden, (-1,))
 
     def get_initial_state(self) -> Any:
         return self.backbone.get_initial_state()

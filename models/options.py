@@ -1,7 +1,7 @@
 """The options of the entity model, and the spaces that it was built for."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, TypedDict
 
 from pydantic import Field
@@ -10,12 +10,17 @@ from rllib_ext.actions import ActionLayout, Choices, choices_for
 from rllib_ext.actions.choices import mask_in
 from rllib_ext.errors import FormatError, SettingError
 from rllib_ext.ragged import Layout
+from rllib_ext.ragged.critic_layout import CriticLayout
 from rllib_ext.ragged.custom import Conversion, conversions
 from rllib_ext.ragged.leaves import Numbers
+from rllib_ext.ragged.node import Node
 from rllib_ext.ragged.paths import Path, field_name
 from rllib_ext.ragged.schema import from_schema, to_schema
+from rllib_ext.ragged.spaces import describe
 from rllib_ext.ragged.steps import MAX_HISTORY
 from rllib_ext.validation import Positive, Text, validate
+
+from .context import Surroundings, context_of, with_context
 
 #: Of checkpoints. It covers the options, the names and meaning of weights, and pickled class names.
 FORMAT_VERSION = 2
@@ -47,7 +52,16 @@ class HeadOptions(TypedDict, total=False):
     mask_order: str | None
 
 
-class ModelOptions(EncoderOptions, HeadOptions, total=False):
+class TeamOptions(TypedDict, total=False):
+    """The options for critics and teams. `docs/teams.md` explains each."""
+
+    critic_only: Sequence[str]
+    critic: Literal["state", "team"] | None
+    team_reward: float
+    agent_id: bool
+
+
+class ModelOptions(EncoderOptions, HeadOptions, TeamOptions, total=False):
     """What `configure` takes as keywords."""
 
 
@@ -62,6 +76,7 @@ SPACE_OPTIONS = (
     "mask_order",
     "history",
     "standardize",
+    "team_reward",
 )
 
 
@@ -96,6 +111,10 @@ class Options:
     mask_order: Annotated[
         Literal["declared", "sorted"] | None, Field(description="declared or sorted")
     ] = None
+    critic_only: Annotated[list[Any] | tuple[Any, ...], Field(description="a list of fields")] = ()
+    critic: Annotated[Literal["state", "team"] | None, Field(description="state or team")] = None
+    team_reward: Annotated[float, Field(ge=0, le=1, description="a share from 0 to 1")] = 0.0
+    agent_id: Annotated[bool, Field(description="true or false")] = False
 
     @classmethod
     def parse(cls, options: Mapping[str, Any]) -> "Options":
@@ -109,7 +128,52 @@ class Options:
         return parsed
 
     def layout(self, space: Any) -> Layout:
-        return Layout(space, ignore=self.unpacked, tables=self.tables)
+        """Of what the policy sees."""
+        if isinstance(space, Node):
+            return Layout(space)
+        own = self.for_policy()
+        return Layout(describe(space, own.unpacked, own.tables, critic_only=self.critic_only))
+
+    def for_policy(self) -> "Options":
+        """Without what concerns the fields of `critic_only`."""
+        hidden = tuple(f"{field_name(name)}." for name in self.critic_only)
+
+        def is_seen(name: Any) -> bool:
+            return not f"{field_name(name)}.".startswith(hidden)
+
+        mappings: dict[str, Any] = {
+            option: {name: own for name, own in getattr(self, option).items() if is_seen(name)}
+            for option in ("relative", "tables", "encoders")
+        }
+        return replace(self, ignore=list(filter(is_seen, self.ignore)), **mappings)
+
+    def surroundings(self, space: Any) -> dict[str, Any]:
+        """As plain data, what the critic and the agents' ids add to the observations of `space`."""
+        context = context_of(space)
+        if (self.critic == "state" and not context.state) or (self.agent_id and not context.agents):
+            raise SettingError(
+                "The options critic='state' and 'agent_id' need rllib_ext.configure, "
+                "and must be the same for all policies."
+            )
+        whole = (
+            Layout(space, ignore=self.unpacked, tables=self.tables) if self.critic_only else None
+        )
+        return {
+            "whole": whole and whole.schema(),
+            "state": context.state if self.critic == "state" else None,
+            "agents": list(context.agents) * self.agent_id,
+        }
+
+    def critic_layout(self, layout: Layout, surroundings: Mapping[str, Any]) -> CriticLayout | None:
+        if not (self.critic or self.critic_only):
+            return None
+        whole, state = (surroundings.get(key) for key in ("whole", "state"))
+        return CriticLayout(
+            layout,
+            Layout.from_schema(whole) if whole else layout,
+            Layout.from_schema(state) if state else None,
+            self.critic == "team",
+        )
 
     @property
     def unpacked(self) -> list[Any]:
@@ -172,6 +236,11 @@ def with_spaces(config: Mapping[str, Any], observations: Any, actions: Any) -> d
     options = read_options(config)
     layout = options.layout(observations)
     config[STORED]["observations"] = layout.schema()
+    if options.critic or options.critic_only or options.agent_id:
+        if earlier := config[STORED].get("surroundings"):  # The weights were made for those.
+            known = Surroundings(earlier["state"], tuple(earlier["agents"]))
+            observations = with_context(observations, known)
+        config[STORED]["surroundings"] = options.surroundings(observations)
     config[STORED]["actions"] = to_schema(options.actions(actions, layout).root)
     return config
 

@@ -45,6 +45,8 @@ class Reader(nn.Module):
 def _require_one_part(module: EntityModuleBase, algorithm: str, floats: bool) -> None:
     if module.network.actions.is_structured:
         raise SpaceError(f"{algorithm} cannot learn {STRUCTURED}. PPO, APPO and IMPALA can.")
+    if module.network.critic:
+        raise SettingError(f"{algorithm} cannot honour the options 'critic' and 'critic_only'.")
     part, *others = module.network.actions.parts
     fits = floats if isinstance(part, FloatPart) else not part.leaf.shape
     if others or part.path or not fits:

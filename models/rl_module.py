@@ -17,8 +17,6 @@ from ray.rllib.core.rl_module.apis import TARGET_NETWORK_ACTION_DIST_INPUTS
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor, nn
 
-from rllib_ext.ragged import Layout
-
 from .backends.torch_ops import TorchOps, scaling_of_format_1
 from .encoder import EntityNetwork, ForwardPass
 from .encoder.meaning import require_format_1_checksums, require_meaning
@@ -70,9 +68,13 @@ class EntityModuleBase(TorchRLModule):
         layout = options.layout(self.observation_space)
         actions = options.actions(self.action_space, layout)
         seen = [bool(self.model_config.get(f"lstm_use_prev_{key}")) for key in ("action", "reward")]
-        self.network = EntityNetwork(layout, actions, options, *seen)
+        self.network = EntityNetwork(
+            layout, actions, options, seen[0], seen[1], options.surroundings(self.observation_space)
+        )
         if options.tables:
-            self.network.padded = Layout(self.observation_space, ignore=options.unpacked)
+            self.network.padded = dataclasses.replace(options, tables={}).layout(
+                self.observation_space
+            )
         self._sign(scales_open_boxes=format_version(given) > 1)
         self.check_spaces()
         features = spaces.Box(-np.inf, np.inf, (self.network.width,))
@@ -205,12 +207,27 @@ class EntityRLModule(EntityModuleBase, DefaultAPPOTorchRLModule):
         outputs[Columns.ACTION_DIST_INPUTS] = self.logits(
             forward, outputs[Columns.ACTION_DIST_INPUTS]
         )
+        if self.network.critic and Columns.EMBEDDINGS in outputs:
+            # RLlib's losses hand nothing else on to `compute_values`.
+            parts = [outputs[Columns.EMBEDDINGS], self._hidden_value(forward, features)]
+            outputs[Columns.EMBEDDINGS] = torch.cat(parts, dim=-1)
         return outputs
 
+    def _hidden_value(self, forward: ForwardPass, features: Tensor) -> Tensor:
+        value = self.network.hidden_value(forward, features.flatten(0, -2))
+        shape = (*features.shape[:-1], 1)
+        return features.new_zeros(shape) if value is None else value.view(shape)
+
     def compute_values(self, batch: Batch, embeddings: Tensor | None = None) -> Any:
+        hidden = None
         if embeddings is None:
-            batch = {**batch, Columns.OBS: encode(self.entities, batch)[0]}
-        return super().compute_values(batch, embeddings)
+            features, forward = encode(self.entities, batch)
+            batch = {**batch, Columns.OBS: features}
+            hidden = self._hidden_value(forward, features) if self.network.critic else None
+        elif self.network.critic:
+            embeddings, hidden = embeddings[..., :-1], embeddings[..., -1:]
+        values = super().compute_values(batch, embeddings)
+        return values if hidden is None else values + hidden[..., 0]
 
     def make_target_networks(self) -> None:
         super().make_target_networks()

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .errors import ObservationError as ObservationError
     from .experiments.default_config import default_config as default_config
     from .experiments.evaluation import evaluate as evaluate
+    from .experiments.tournament import tournament as tournament
     from .heuristic_policy import HeuristicPolicy as HeuristicPolicy
     from .inference.runner import ModelRunner as ModelRunner
     from .inference.tensors import TensorApplier as TensorApplier
@@ -64,6 +65,7 @@ _HOMES = {
     "register": "rllib.registry",
     "register_space": "ragged",
     "start_local_ray": "local_ray",
+    "tournament": "experiments.tournament",
 }
 __all__ = list(_HOMES)
 

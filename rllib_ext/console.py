@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Sequence
 
 
 def say(line: str, to_stderr: bool = False) -> None:
@@ -14,3 +15,8 @@ def say(line: str, to_stderr: bool = False) -> None:
     except OSError:  # Later writes, Python's own at exit too, must not fail either.
         with open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), stream.fileno())
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

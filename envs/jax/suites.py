@@ -12,7 +12,8 @@ from gymnasium.envs.functional_jax_env import FunctionalJaxEnv
 
 from rllib_ext.errors import SettingError, SpaceError, suggestion
 
-from .vector import Functional, JaxVectorEnv, array_space
+from ..foreign_spaces import array_space, gymnasium_space
+from .vector import Functional, JaxVectorEnv
 
 #: They only check or convert, which the compiled step does its own way.
 _PASSIVE_WRAPPERS = ("JaxToNumpy", "JaxToTorch", "OrderEnforcing", "PassiveEnvChecker")
@@ -26,12 +27,7 @@ def make(name: str, config: Mapping[str, Any], num_envs: int) -> JaxVectorEnv:
     suite_name, _, env_id = name.partition(":")
     settings = dict(config)
     device, view = settings.pop("device", "cpu"), settings.pop("view", None)
-    try:
-        suite = import_module(suite_name)
-    except ModuleNotFoundError as error:
-        raise SettingError(
-            f"{name} needs a package that is missing: pip install {suite_name}"
-        ) from error
+    suite = import_module(suite_name)
     known = suite.registered_environments() if suite_name == "jumanji" else suite.registered_envs
     if env_id not in known:
         raise SettingError(
@@ -95,24 +91,9 @@ def from_gymnax(env: Any, params: Any = None) -> Functional:
         return state, observation, reward, terminated, env.is_truncated(state, params)
 
     observations, actions = map(
-        _gymnax_space, (env.observation_space(params), env.action_space(params))
+        gymnasium_space, (env.observation_space(params), env.action_space(params))
     )
     return Functional(observations, actions, lambda key: env.reset_env(key, params)[::-1], step)
-
-
-def _gymnax_space(space: Any) -> Space[Any]:
-    if hasattr(space, "n"):
-        return spaces.Discrete(space.n)
-    if not hasattr(space, "spaces"):
-        return array_space(
-            tuple(np.atleast_1d(space.shape).astype(int).tolist()),
-            space.dtype,
-            space.low,
-            space.high,
-        )
-    if isinstance(space.spaces, dict):
-        return spaces.Dict({key: _gymnax_space(value) for key, value in space.spaces.items()})
-    return spaces.Tuple(map(_gymnax_space, space.spaces))
 
 
 def _make_jumanji(suite: Any, env_id: str, settings: dict[str, Any]) -> Functional:

@@ -14,6 +14,8 @@ from gymnasium.vector.utils import batch_space
 
 from rllib_ext.errors import SettingError
 
+from ..foreign_spaces import array_space
+
 
 @dataclass
 class Functional:
@@ -35,7 +37,7 @@ class Functional:
 
         shapes = jax.eval_shape(lambda: seen(self.reset(jax.random.PRNGKey(0)))[1])
         return Functional(
-            _space_of(shapes),
+            space_of(shapes),
             self.action_space,
             lambda key: seen(self.reset(key)),
             lambda *arguments: seen(self.step(*arguments)),
@@ -43,26 +45,12 @@ class Functional:
         )
 
 
-def _space_of(shapes: Any) -> Space[Any]:
+def space_of(shapes: Any) -> Space[Any]:
     if isinstance(shapes, dict):
-        return spaces.Dict({key: _space_of(value) for key, value in shapes.items()})
+        return spaces.Dict({key: space_of(value) for key, value in shapes.items()})
     if isinstance(shapes, tuple):
-        return spaces.Tuple(map(_space_of, shapes))
+        return spaces.Tuple(map(space_of, shapes))
     return array_space(shapes.shape, shapes.dtype)
-
-
-def array_space(
-    shape: tuple[int, ...], dtype: Any, low: Any = None, high: Any = None
-) -> Space[Any]:
-    dtype = np.dtype(dtype)
-    if dtype.kind == "b":
-        return spaces.MultiBinary(list(shape)) if shape else spaces.Box(0, 1, (), np.int8)
-    limits = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    low, high = (
-        np.broadcast_to(np.asarray(limit if bound is None else bound), shape).astype(dtype)
-        for bound, limit in zip((low, high), limits, strict=True)
-    )
-    return spaces.Box(low, high, shape, dtype.type)
 
 
 class JaxVectorEnv(VectorEnv[Any, Any, Any]):
@@ -113,10 +101,7 @@ class JaxVectorEnv(VectorEnv[Any, Any, Any]):
         key, before, steps, over = carry
         keys = jax.random.split(key, self.num_envs + 2)
         states, observations, *results = jax.vmap(self.functional.step)(before, actions, keys[2:])
-        # Were a type to change from one step to the next, the step would be compiled again.
-        states = jax.tree.map(
-            lambda new, old: new.astype(old.dtype).reshape(old.shape), states, before
-        )
+        states = like(states, before)
         stepped = _strongly_typed((states, observations))
 
         def with_resets() -> Any:
@@ -135,6 +120,11 @@ class JaxVectorEnv(VectorEnv[Any, Any, Any]):
         # In one array, since each costs a conversion, and from a GPU a wait.
         stacked = jnp.stack([jnp.where(over, 0.0, rewards), terminated, truncated])
         return (keys[0], states, steps, terminated | truncated), (observations, stacked)
+
+
+def like(states: Any, before: Any) -> Any:
+    """Were a type to change from one step to the next, the step would be compiled again."""
+    return jax.tree.map(lambda new, old: new.astype(old.dtype).reshape(old.shape), states, before)
 
 
 def _strongly_typed(tree: Any) -> Any:

@@ -8,7 +8,8 @@ import tensorflow as tf
 
 from rllib_ext.actions.choices import FORBIDDEN
 from rllib_ext.ragged import RaggedBatch
-from rllib_ext.ragged.batch import item_bytes
+from rllib_ext.ragged.batch import is_shared, item_bytes
+from rllib_ext.ragged.paths import SHARED
 from rllib_ext.ragged.rows import are_rows
 
 from ..encoder import ForwardPass, Segments, Tensor
@@ -54,6 +55,14 @@ class TFOps(Recording, tf.Module):
         rows, arrays, forbidden = self.tensor(observations), [], None
         for index, column in enumerate(layout.columns):
             cells = rows[:, index]
+            if column.path == SHARED:
+                keys, owners = tf.unique(cells, tf.int64)
+                places = self.arange(self.count(owners))
+                firsts = tf.math.unsorted_segment_min(places, owners, self.count(keys))
+                arrays.append(owners)
+                continue
+            if is_shared(column):
+                cells = tf.gather(cells, firsts)
             if index == 0 and self.masks_width:
                 size = item_bytes(column)
                 padded = tf.io.decode_raw(cells, tf.uint8, fixed_length=size + self.masks_width)

@@ -52,4 +52,6 @@ def keeps_resident(device: torch.device) -> bool:
 
 def rows_for(device: torch.device, batch: RaggedBatch, numbers: np.ndarray) -> np.ndarray:
     """Numbered rows for a learner on `device`. An upload lives as long as they do."""
-    return numbered_rows(Resident(batch, device) if keeps_resident(device) else batch, numbers)
+    # Shared items are told apart on the host, so such a batch is uploaded a minibatch at a time.
+    is_resident = keeps_resident(device) and batch.shared_column is None
+    return numbered_rows(Resident(batch, device) if is_resident else batch, numbers)

@@ -98,7 +98,7 @@ class TracedOps(TorchOps):
 
     def read(self, observations: Any) -> ForwardPass:
         trace: Trace = vars(self)["trace"]
-        return ForwardPass.of_steps(self, self.network.steps, trace.columns, trace.forbidden)
+        return ForwardPass.of_steps(self, self.network.steps.acting, trace.columns, trace.forbidden)
 
     def longest(self, lengths: Tensor) -> Tensor:
         return torch.cat([lengths, lengths.new_ones(1)]).amax(0)

@@ -27,8 +27,10 @@ class ForwardPass(TensorColumns):
         self.fields: dict[Path | None, list[Tensor]] = {}
         #: With a history: how many earlier observations each has, and the pass of all those.
         self.past: tuple[Tensor, ForwardPass] | None = None
-        #: The parts of the last action and then the last reward, where the model sees them.
+        #: The last action's parts, the last reward and the agent's number, where they are seen.
         self.previous: Sequence[Tensor] = ()
+        #: Those that only a critic reads.
+        self.critic: Sequence[Tensor] = ()
         #: The columns of a structured action, or the noise to draw one from.
         self.decided: Sequence[Tensor] = ()
 
@@ -37,10 +39,10 @@ class ForwardPass(TensorColumns):
         ops: Ops, steps: StepLayout, arrays: Sequence[Tensor], forbidden: Tensor | None = None
     ) -> "ForwardPass":
         """From a tensor for each column of `steps`."""
-        newest, past, previous, decided = steps.split(arrays)
+        newest, past, previous, critic, decided = steps.split(arrays)
         forward = ForwardPass(ops, steps.newest, newest, forbidden)
         forward.past = (past[0], ForwardPass(ops, steps.newest, past[1:])) if past else None
-        forward.previous, forward.decided = previous, decided
+        forward.previous, forward.critic, forward.decided = previous, critic, decided
         return forward
 
     def with_ops(self, ops: Ops) -> "ForwardPass":

@@ -8,7 +8,7 @@ from rllib_ext.errors import SettingError
 from rllib_ext.ragged.paths import ROWS, Path, column_name
 
 from .forward_pass import Field, ForwardPass
-from .ops import Tensor
+from .ops import Ops, Tensor
 from .weights import Initial, Linear, Weights
 
 #: The leading places of a list that each have a code of their own.
@@ -145,13 +145,15 @@ class Trigrams:
         return ops.concat(parts)
 
 
+def one_hot(ops: Ops, numbers: Tensor, kinds: int) -> Tensor:
+    gaps = ops.reshape(ops.cast(numbers, "int64"), (-1, 1)) - ops.arange(kinds)
+    return ops.cast(gaps * gaps < 1, "float32")
+
+
 def rows_of(forward: ForwardPass, path: Path, bags: Mapping[Path, Bag]) -> Tensor:
     """A list's encoded rows. Those of one that is only counted are one-hot."""
-    ops = forward.ops
     if bag := bags.get(path):
-        kinds = ops.reshape(ops.cast(forward.column((*path, ROWS)), "int64"), (-1, 1))
-        gaps = kinds - ops.arange(bag.kinds)
-        return ops.cast(gaps * gaps < 1, "float32")
+        return one_hot(forward.ops, forward.column((*path, ROWS)), bag.kinds)
     if path not in forward.rows:
         raise SettingError(f"The encoder makes no rows of {column_name(path)}.")
     return forward.rows[path]

@@ -33,6 +33,11 @@ def meaning_of(network: "EntityNetwork") -> dict[str, str]:
     names += ["history"] * (options.history > 1)
     meaning = {f"the option {name!r}": str(getattr(options, name)) for name in names}
     meaning |= {f"the input {name!r}": "present" for name in network.steps.previous}
+    if network.steps.agents:
+        meaning["the option 'agent_id'"] = _short(np.array(network.steps.agents))
+    if critic := network.steps.critic:
+        hidden = np.array([column_name(own.path) for own in critic.columns])
+        meaning["the options 'critic' and 'critic_only'"] = _short(hidden)
     for path, node in walk(network.layout.root):
         name = column_name(path)
         if network.choices.is_mask(path):

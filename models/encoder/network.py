@@ -1,6 +1,6 @@
 """The structure of a model around its backbone."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,16 +9,17 @@ from rllib_ext.actions.layout import STRUCTURED
 from rllib_ext.errors import SettingError
 from rllib_ext.ragged import Layout
 from rllib_ext.ragged.paths import Path
-from rllib_ext.ragged.steps import StepLayout
+from rllib_ext.ragged.steps import AGENT, PREV_REWARD, StepLayout
 
 from ..options import Options
 from .attention import Attention
 from .builder import Builder
+from .critic import Critic
 from .forward_pass import ForwardPass
 from .head import Head
 from .last_action import coded_action, coded_width
 from .leaves import signed_log
-from .lists import Joined, Ones, Pooled
+from .lists import Joined, Ones, Pooled, one_hot
 from .meaning import meaning_of
 from .ops import Ops, Tensor
 from .structured_head import StructuredHead
@@ -46,12 +47,14 @@ class ActingNetwork(Network):
     head: Any
 
     def add_choices(
-        self, choices: Choices, sees_action: bool = False, sees_reward: bool = False
+        self, choices: Choices, sees_action: bool = False, sees_reward: bool = False, **more: Any
     ) -> None:
+        """`more` is for the `StepLayout`."""
         self.choices, self.actions = choices, choices.actions
         sizes = [part.leaf.size for part in self.actions.parts] * sees_action
         decided = choices.action_columns, choices.logp_columns
-        self.steps = StepLayout(self.layout, self.options.history, sizes, sees_reward, *decided)
+        history = self.options.history
+        self.steps = StepLayout(self.layout, history, sizes, sees_reward, *decided, **more)
 
     def add_head(self, encoder: "EncoderNetwork | None") -> None:
         """Only a structured action needs the `encoder`."""
@@ -134,28 +137,45 @@ class EntityNetwork(EncoderNetwork, ActingNetwork):
         options: Options,
         sees_action: bool = False,
         sees_reward: bool = False,
+        surroundings: Mapping[str, Any] | None = None,
     ) -> None:
-        """The last two put the previous action and reward among the features."""
+        """It `sees` the previous action and reward among the features, if it is told to.
+
+        `surroundings` are those of `Options.surroundings`.
+        """
         choices = options.choices(layout, actions)
         if sees_action and actions.is_structured:
             raise SettingError(f"lstm_use_prev_action cannot be combined with {STRUCTURED}.")
-        super().__init__(layout, options, choices.mask_paths)
-        self.add_choices(choices, sees_action, sees_reward)
+        super().__init__(layout, options.for_policy(), choices.mask_paths)
+        hidden = options.critic_layout(layout, surroundings or {})
+        agents = (surroundings or {}).get("agents", ())
+        self.add_choices(choices, sees_action, sees_reward, critic=hidden, agents=agents)
         self.add_head(self)
         self.sees_action, self.sees_reward = sees_action, sees_reward
+        self.critic = hidden and Critic(hidden, options, self.width, self.weights.under("critic"))
+        if self.critic:
+            self.users_encoders = [*self.users_encoders, *self.critic.users_encoders]
 
     @property
     def width(self) -> int:
-        return super().width + coded_width(self.actions) * self.sees_action + self.sees_reward
+        last = coded_width(self.actions) * self.sees_action + self.sees_reward
+        return super().width + last + len(self.steps.agents)
 
     def features(self, forward: ForwardPass) -> Tensor:
         ops, parts = forward.ops, [super().features(forward)]
+        previous = dict(zip(self.steps.previous, forward.previous, strict=False))
         if self.sees_action:
             last = forward.previous[: len(self.actions.parts)]
             parts.append(coded_action(ops, self.actions, last))
         if self.sees_reward:
-            parts.append(signed_log(ops, ops.reshape(forward.previous[-1], (-1, 1))))
+            parts.append(signed_log(ops, ops.reshape(previous[PREV_REWARD], (-1, 1))))
+        if self.steps.agents:
+            parts.append(one_hot(ops, previous[AGENT], len(self.steps.agents)))
         return ops.concat(parts) if len(parts) > 1 else parts[0]
+
+    def hidden_value(self, forward: ForwardPass, features: Tensor) -> Tensor | None:
+        """(batch, 1): what the critic's own inputs add to the value. None without any."""
+        return self.critic(forward, features) if self.critic and forward.critic else None
 
     @cached_property
     def meaning(self) -> dict[str, str]:

@@ -32,7 +32,7 @@ def read_observations(
             return as_layout(forward, network.layout, ops), leading
         given = network.steps.pack(given)
     steps = network.steps
-    if given.columns not in (steps.seen, steps.inputs, steps.columns):
+    if given.columns not in (steps.seen, steps.observed, steps.inputs, steps.columns):
         raise ObservationError("The batch was packed for another space, or with other options.")
     return ops.read(given), (len(given),)
 

@@ -11,7 +11,7 @@ from rllib_ext.ragged.lists import ListNode
 from rllib_ext.ragged.paths import ROWS, FieldName
 from rllib_ext.ragged.records import Record
 
-from ..options import HeadOptions, Options
+from ..options import HeadOptions, Options, TeamOptions
 from .forward_pass import ForwardPass
 from .inputs import deferred_in
 from .lists import rows_of
@@ -85,6 +85,8 @@ class EncoderBase:
         parsed, space = Options.parse(options), getattr(space, "original_space", space)
         for name in options.keys() & HeadOptions.__annotations__:
             raise SettingError(f"The option {name!r} is for the action head, not the encoder.")
+        for name in options.keys() & TeamOptions.__annotations__:
+            raise SettingError(f"The option {name!r} is for configure, not the encoder.")
         self.network = EncoderNetwork(parsed.layout(space), parsed)
         if parsed.tables:
             self.network.padded = Layout(space, ignore=parsed.unpacked)

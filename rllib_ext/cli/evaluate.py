@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rllib_ext.errors import SettingError
-from rllib_ext.experiments.evaluation import evaluate, experiment_for, is_onnx, stored_env
+from rllib_ext.experiments.evaluation import evaluate, experiment_for, is_onnx, loaded, stored_env
 from rllib_ext.experiments.experiment import Experiment, from_data, prepare_for_run
 
 
@@ -18,13 +18,18 @@ def run(arguments: argparse.Namespace) -> int:
             **_players(arguments),
             episodes=arguments.episodes or (3 if arguments.video else 100),
             opponent=arguments.opponent,
-            seed=arguments.seed,
-            deterministic=arguments.deterministic,
+            **rules(arguments),
             max_steps=arguments.max_steps,
             video=arguments.video,
         )
     print(json.dumps(figures) if arguments.json else _text(figures))
     return 0
+
+
+def rules(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The arguments that `evaluate` and `tournament` share."""
+    given = {name: getattr(arguments, name) for name in ("seed", "deterministic", "sides")}
+    return given | {"winner": loaded(arguments.winner)}
 
 
 def _players(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -84,11 +89,17 @@ def _text(figures: dict[str, Any]) -> str:
         f"max {figures['episode_return_max']:.3f}, mean length {figures['episode_len_mean']:.1f}",
     ]
     for name, own in figures.get("policies", {}).items():
-        lines.append(
-            f"{name}: return {own['return_mean']:.3f}, wins {own['win_rate']:.1%}, loses "
-            f"{own['loss_rate']:.1%} of {own['episodes']}"
-        )
+        lines.append(_standing(name, own))
+        lines += [_standing(f"  as {seat}", there) for seat, there in own.get("seats", {}).items()]
     for name, own in figures.get("info", {}).items():
         words = {"mean": "mean", "final_mean": "at the end"}
         lines.append(f"info {name}: " + ", ".join(f"{words[key]} {own[key]:.4g}" for key in own))
     return "\n".join(lines)
+
+
+def _standing(name: str, own: dict[str, Any]) -> str:
+    parts = ["return {:.3f} ({:.3f} to {:.3f})".format(own["return_mean"], *own["return_interval"])]
+    for key, verb in (("win", "wins"), ("loss", "loses")) if "win_rate" in own else ():
+        rate, (low, high) = own[f"{key}_rate"], own[f"{key}_interval"]
+        parts.append(f"{verb} {rate:.1%} ({low:.1%} to {high:.1%})")
+    return f"{name}: {', '.join(parts)} of {own['episodes']}"

@@ -44,6 +44,10 @@ def parser() -> argparse.ArgumentParser:
             help="change the experiment, as in lr=3e-4 or stop.training_iteration=5",
         )
 
+    def add_rules(to: argparse.ArgumentParser) -> None:
+        to.add_argument("--sides", nargs="+", metavar="PATTERN", help="of each side's agents' ids")
+        to.add_argument("--winner", metavar="MODULE:FUNCTION", help="says who has won a game")
+
     train = command("train", "Run an experiment through Ray Tune.")
     train.add_argument("experiment", metavar="NAME_OR_FILE", help="such as rpg_ppo, or a YAML file")
     train.add_argument("--out", metavar="DIR", help="the run's folder (default: runs/NAME-TIME)")
@@ -85,12 +89,29 @@ def parser() -> argparse.ArgumentParser:
         "--deterministic", action="store_true", help="always take the likeliest action"
     )
     evaluate.add_argument(
-        "--opponent", metavar="POLICY", help="after self-play: one of the pool, or random"
+        "--opponent",
+        metavar="PLAYER",
+        help="a policy of the run, random, MODULE:FUNCTION, an ONNX file, a run or a checkpoint",
     )
+    add_rules(evaluate)
     evaluate.add_argument("--env", help="for an ONNX file: the environment, or an experiment")
     evaluate.add_argument("--seed", type=int, default=0)
     evaluate.add_argument("--video", metavar="FILE.gif", help="record the episodes")
     add_set(evaluate)
+
+    tournament = command("tournament", "Play every pair of players, and rate them.")
+    tournament.add_argument("players", nargs="+", metavar="PLAYER", help="as for --opponent")
+    tournament.add_argument("--env", help="or an experiment (default: that of the first run)")
+    tournament.add_argument(
+        "--episodes", type=_positive, default=100, metavar="N", help="for a pair"
+    )
+    tournament.add_argument("--seed", type=int, default=0)
+    tournament.add_argument(
+        "--deterministic", action="store_true", help="take the likeliest actions"
+    )
+    tournament.add_argument("--json", action="store_true", help="print JSON")
+    tournament.add_argument("--page", metavar="FILE.html", help="also write the table as a page")
+    add_rules(tournament)
 
     export = command("export", "Write a trained policy as one ONNX file.")
     export.add_argument("source", metavar="RUN_OR_CHECKPOINT")

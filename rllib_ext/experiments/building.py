@@ -11,10 +11,10 @@ from rllib_ext.errors import InputError, SettingError
 from rllib_ext.models.options import FORMAT_VERSION, STORED
 from rllib_ext.rllib.configure import configure
 from rllib_ext.rllib.defaults import choose, chosen_options
-from rllib_ext.rllib.environments import env_factory, is_multi_agent, possible_agents
+from rllib_ext.rllib.environments import WINNER, env_factory, is_multi_agent, possible_agents
 from rllib_ext.rllib.heuristics import RANDOM
+from rllib_ext.rllib.league import League
 from rllib_ext.rllib.probing import Probe, probe
-from rllib_ext.rllib.self_play import League
 
 from .experiment import Experiment, put
 from .search import probes, search_space
@@ -60,6 +60,8 @@ def make_config(
         for key in settings.keys() & {"policies", "policy_mapping_fn", "policies_to_train"}:
             raise SettingError(f"self_play sets {key!r} itself.")
         league.set_policies(config)
+        if league.winner:
+            setattr(config, WINNER, imported(league.winner, "self_play.winner"))
     elif has_many_agents and "policies" not in settings:
         mapping = (
             config.policy_mapping_fn

@@ -1,11 +1,11 @@
 """Scores a policy by playing episodes."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from rllib_ext.errors import SettingError
+from rllib_ext.errors import SettingError, suggestion
 
 from .experiment import Experiment, from_data, is_experiment, load, prepare_for_run
 
@@ -13,21 +13,26 @@ if TYPE_CHECKING:
     from ray.rllib.algorithms.algorithm import Algorithm
     from ray.tune import Checkpoint
 
+    from rllib_ext.rllib.matches import Player
     from rllib_ext.rllib.playing import Lineup
+
+    Who: TypeAlias = Algorithm | Checkpoint | str | os.PathLike[str] | Callable[..., Any]
 
 
 def evaluate(
-    policy: "Algorithm | Checkpoint | str | os.PathLike[str] | Callable[..., Any]",
+    policy: "Who",
     env: str | Callable[..., Any] | Experiment | None = None,
     *,
     episodes: int = 100,
     env_config: Mapping[str, Any] | None = None,
-    opponent: str | None = None,
+    opponent: "Who | None" = None,
     seed: int = 0,
     deterministic: bool = False,
     stand_in: str | Callable[..., Any] | None = None,
     max_steps: int | None = None,
     video: str | os.PathLike[str] | None = None,
+    sides: Sequence[str] | None = None,
+    winner: Callable[..., Any] | None = None,
 ) -> dict[str, Any]:
     """Play episodes in this process, with no Ray started.
 
@@ -38,16 +43,22 @@ def evaluate(
             was trained on.
         episodes: How many to play. They are the first to begin, so short ones are not favoured.
         env_config: The environment's settings. By default those of training, unless `env` differs.
-        opponent: After self-play, the one member of the pool to meet, or "random".
+        opponent: Who takes all other sides: the name of one of the run's policies, or anything that
+            `policy` may be. `policy` then plays each side that it can, on the same seeds.
         seed: Of the environments, and of the actions that are sampled.
         deterministic: Whether to always take the likeliest action.
         stand_in: A heuristic, or "random", that plays in the trained policies' place.
         max_steps: A longer episode is an error. The default is a million.
         video: A GIF file in which to record the episodes.
+        sides: With an opponent, a pattern of agents' ids for each side. By default those of
+            self-play, or else the agents of each policy, or else those with one prefix.
+        winner: From the last infos and the returns, both by agent, to the agent or the agents that
+            have won, or None for a draw.
 
     Returns:
         `episodes`, `episode_len_mean`, and `episode_return_` with `mean`, `std`, `stderr`, `min`
-        and `max`. With many agents, `policies` has each one's return and rates of wins and losses.
+        and `max`. With many agents, `policies` has each one's return and, if sides can win, its
+        rates of wins and losses, with intervals. With an opponent, each has the same by `seats`.
         `info` has each number in the infos, with its `mean` and its `final_mean` at episodes' ends.
     """
     for name, value in (
@@ -56,26 +67,76 @@ def evaluate(
     ):
         if type(value) is not int or value < 1:
             raise SettingError(f"{name} must be a positive integer, not {value!r}.")
-    is_path = isinstance(policy, str | os.PathLike)
-    if (
-        callable(policy)
-        or policy == "random"
-        or hasattr(policy, "decide_batch")
-        or (is_path and is_onnx(str(policy)))
-    ):
-        lineup = _scripted(policy, env, env_config)
-    else:
-        lineup = _trained(policy, env, env_config)
+    if sides and opponent is None:
+        raise SettingError("sides says where an opponent plays, so it needs one.")
+    lineup = lineup_of(policy, env, env_config, winner)
 
+    from rllib_ext.rllib.figures import summary
     from rllib_ext.rllib.heuristics import as_script
+    from rllib_ext.rllib.matches import Player, Seats, match
+    from rllib_ext.rllib.playing import played
 
-    from .video import record
+    from .video import Film
 
     lineup.stand_in = lineup.stand_in if stand_in is None else as_script(stand_in)
-    lineup.opponent = opponent
     lineup.max_episode_steps = max_steps or lineup.max_episode_steps
     lineup.explore = not deterministic and lineup.config.get_evaluation_config_object().explore
-    return record(lineup, episodes, seed, Path(video)) if video else lineup.play(episodes, seed)
+    seats = None if opponent is None else Seats.find(lineup.config, sides)
+    film = Film(lineup, Path(video)) if video else None
+    play = film.play if film else played
+    if seats is None:
+        rollout, more = play(lineup, episodes, seed)
+        figures = summary(rollout) | more
+    else:
+        players = Player.of_lineup(lineup), player_of(opponent, lineup)
+        figures = match(lineup, *players, episodes, seed, seats, play)
+    if film:
+        film.save()
+    return figures
+
+
+def lineup_of(policy: Any, env: Any, env_config: Mapping[str, Any] | None, winner: Any) -> "Lineup":
+    lineup = (_scripted if is_script(policy) else _trained)(policy, env, env_config)
+    if winner:
+        from rllib_ext.rllib.environments import WINNER
+
+        setattr(lineup.config, WINNER, winner)
+    return lineup
+
+
+def is_script(who: Any) -> bool:
+    is_file = isinstance(who, str | os.PathLike) and is_onnx(str(who))
+    return bool(is_file or callable(who) or who == "random" or hasattr(who, "decide_batch"))
+
+
+def loaded(who: Any) -> Any:
+    """A heuristic, if `who` is text that names one as `module:function`."""
+    if isinstance(who, str) and ":" in who and not os.path.exists(who):
+        from .settings import imported
+
+        return imported(who, "The player")
+    return who
+
+
+def player_of(who: Any, lineup: "Lineup") -> "Player":
+    from rllib_ext.rllib.heuristics import as_script, scripts
+    from rllib_ext.rllib.matches import Player
+    from rllib_ext.rllib.trained import Trained
+
+    pool = list(lineup.config.policies if lineup.trained else scripts(lineup.config))
+    if isinstance(who, str) and who in pool and who != "random":
+        return Player.of_pool(who, lineup)
+    is_named = isinstance(who, str | os.PathLike)
+    name = str(who) if is_named else getattr(who, "__name__", getattr(who, "name", "opponent"))
+    if is_script(who := loaded(who)):
+        return Player(name, as_script(who))
+    if is_named and not os.path.exists(who):
+        raise SettingError(
+            f"{name!r} is no policy of the run, no module:function, and no file or folder. "
+            f"{suggestion(name, [*pool, 'random'])}"
+        )
+    trained = Trained(who)
+    return Player(name, trained=trained, config=trained.config)
 
 
 def is_onnx(path: str) -> bool:

@@ -1,27 +1,31 @@
 """What `rllib-ext check` finds out in random play."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from rllib_ext.actions import Choices, StructuredChoices
+from rllib_ext.console import aligned
 from rllib_ext.errors import InputError
 from rllib_ext.models.encoder import EntityNetwork
+from rllib_ext.models.options import Options
 from rllib_ext.ragged.layout import walk
 from rllib_ext.ragged.leaves import Categories, Leaf, Numbers
 from rllib_ext.ragged.lists import ListNode
 from rllib_ext.ragged.node import Node
 from rllib_ext.ragged.paths import ROWS, Path, column_name
+from rllib_ext.ragged.schema import to_schema
 from rllib_ext.rllib.configure import own_models_in
 from rllib_ext.rllib.defaults import described
 from rllib_ext.rllib.heuristics import RANDOM, shared_options
 from rllib_ext.rllib.playing import Lineup
-from rllib_ext.rollout.actors import Actor, Decision
 from rllib_ext.rollout.records import Waiting
-from rllib_ext.rollout.samplers import ModelSampler
+from rllib_ext.rollout.samplers import PolicySampler
 from rllib_ext.rollout.stopwatch import Stopwatch
 
 from .advice import on_environment
@@ -31,15 +35,19 @@ _LEAST_STEPS = 100
 
 
 class _Tally:
-    """An actor that counts what it is shown."""
+    """Counts what the agents with one pair of spaces are shown."""
 
-    def __init__(self, actor: Actor, nodes: dict[Path, Node]) -> None:
-        self.actor, self.nodes = actor, nodes
+    def __init__(self, sampler: PolicySampler) -> None:
+        self.nodes, self.policies = dict(walk(sampler.layout.root)), list[str]()
         self.count = self.bytes = 0
         self.lengths: dict[Path, list[np.ndarray]] = defaultdict(list)
         self.strays: dict[Path, int] = defaultdict(int)
 
-    def decide(self, waiting: Waiting) -> Decision:
+    def watch(self, name: str, sampler: Any) -> None:
+        self.policies.append(name)
+        sampler._decide = partial(self._decide, sampler._decide)
+
+    def _decide(self, own: Callable[..., Any], waiting: Waiting, record: bool) -> Any:
         batch = waiting.observations
         self.count += len(batch)
         self.bytes += batch.nbytes
@@ -48,7 +56,7 @@ class _Tally:
                 self.lengths[column.path].append(array)
             elif isinstance(leaf := self.nodes.get(column.path), Numbers):
                 self.strays[column.path] += int(((array < leaf.low) | (array > leaf.high)).sum())
-        return self.actor.decide(waiting)
+        return own(waiting, record)
 
     def longest(self, path: Path) -> int:
         return max((int(lengths.max(initial=0)) for lengths in self.lengths[path]), default=0)
@@ -58,10 +66,12 @@ def inspect(config: Any, steps: int) -> tuple[list[str], InputError | None]:
     """The lines to print, and the first fault of the environment."""
     lineup = Lineup(config, stand_in=RANDOM)
     collector = lineup.collector(1, seed=0)
-    tallies, fault = {}, None
-    for name, sampler in collector.samplers.items():
-        if isinstance(sampler, ModelSampler):
-            sampler.actor = tallies[name] = _Tally(sampler.actor, dict(walk(sampler.layout.root)))
+    tallies, fault = dict[str, _Tally](), None
+    for name, sampler in sorted(
+        collector.samplers.items(), key=lambda pair: pair[0] not in lineup.learners()
+    ):
+        spaces = repr((sampler.layout.schema(), to_schema(sampler.actions.root)))
+        tallies.setdefault(spaces, _Tally(sampler)).watch(name, sampler)
     collector.envs.envs[0] = watch = Stopwatch(collector.envs.envs[0])
     collector.start_surveys()
     try:
@@ -71,17 +81,17 @@ def inspect(config: Any, steps: int) -> tuple[list[str], InputError | None]:
     finally:
         collector.envs.close()
     lines = []
-    for name, tally in tallies.items():
-        if tally.count or len(tallies) == 1 or fault:
-            sampler = collector.samplers[name]
-            network = EntityNetwork(sampler.layout, sampler.actions, shared_options(config))
-            found = on_environment(collector.surveys[name], network.options, _LEAST_STEPS)
-            lines += [
-                *([f"Policy {name}"] if len(tallies) > 1 else []),
-                *_describe(network, tally),
-                *(f"Note: {text}" for text in found.values() if name in lineup.learners()),
-                "",
-            ]
+    for tally in tallies.values():
+        sampler = collector.samplers[tally.policies[0]]
+        learners = [name for name in tally.policies if name in lineup.learners()]
+        options = replace(shared_options(config), critic=None, critic_only=())
+        plain = Options(action_mask_key=options.action_mask_key, mask_order=options.mask_order)
+        network = EntityNetwork(sampler.layout, sampler.actions, options if learners else plain)
+        found: dict[str, str] = {}
+        for name in learners:
+            found |= on_environment(collector.surveys[name], network.options, _LEAST_STEPS)
+        lines += [f"For {', '.join(tally.policies)}"] * (len(collector.samplers) > 1)
+        lines += [*_describe(network, tally), *(f"Note: {text}" for text in found.values()), ""]
     if any(own_models_in(config)):
         lines += ["That is the built-in encoder. A model of your own reads the fields its way.", ""]
     lines += described(config)
@@ -101,8 +111,7 @@ def _describe(network: EntityNetwork, tally: _Tally) -> Iterator[str]:
                 "action mask" if network.choices.is_mask(path) else network.described.get(path, "")
             )
             rows.append((name, _space(node), encoder, _seen(path, tally)))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    yield from aligned(rows)
     yield ""
     yield "Actions: " + _actions(network.choices)
     weights = sum(prod(initial.shape) for initial in network.weights.trainable.values())

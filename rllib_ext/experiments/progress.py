@@ -62,7 +62,7 @@ class Progress(tune.Callback):
             before = {"steps": 0, "seconds": 0.0}
         self.shown[trial.trial_id] = time.monotonic(), record
         rate = (record["steps"] - before["steps"]) / (record["seconds"] - before["seconds"])
-        notes = _standings(result["league"]) if result.get("league") else _returns(returns)
+        notes = _standings(result.get("league", {})) or _returns(returns)
         for key, words in (
             ("errors", "failures of environments"),
             ("restarts", "workers restarted"),
@@ -79,10 +79,13 @@ def _searched(pair: tuple[str, Any]) -> str:
 
 
 def _standings(league: dict[str, Any]) -> list[str]:
+    """Nothing where no side wins."""
+    if not (rated := [name for name, own in league.items() if "main_win_rate" in own]):
+        return []
     return ([f"elo {league['main']['elo']:.0f}"] if "main" in league else []) + [
-        f"beats {name} {own['main_win_rate']:.0%}"
-        for name, own in league.items()
-        if name != "main" and not name.startswith("snapshot_")
+        f"beats {name} {league[name]['main_win_rate']:.0%}"
+        for name in rated
+        if "snapshot_" not in name
     ]
 
 

@@ -1,7 +1,7 @@
-"""A run's `report.html`: one file, with no scripts and nothing to fetch."""
+"""A run's `report.html`."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from rllib_ext.rllib.trained import Trained
 
 from .building import script
 from .charts import line_chart
+from .pages import page, table
 from .run_folder import write_whole
 from .search import as_shown
 
@@ -31,17 +32,6 @@ _LEARNING = {
     "kl": "KL divergence of an update",
 }
 _INFO = {"mean": "over all steps", "final_mean": "at the end of an episode"}
-_STYLE = """
-:root { color-scheme: light dark; }
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 820px; margin: 2em auto; padding: 0 1em; }
-h2 { margin-top: 1.8em; font-size: 1.15em; }
-table { border-collapse: collapse; width: 100%; }
-td, th { text-align: left; padding: 4px 10px 4px 0; border-bottom: 1px solid #8884; }
-svg { width: 100%; } svg text { font-size: 12px; fill: currentColor; }
-pre { background: #8882; padding: 1em; overflow-x: auto; }
-.bar { background: #3b7dd8; height: 12px; border-radius: 2px; }
-.legend span { margin-right: 1.4em; display: inline-block; }
-"""
 
 
 def write(run: Path, trials: Trials, with_baselines: bool) -> None:
@@ -54,7 +44,7 @@ def write(run: Path, trials: Trials, with_baselines: bool) -> None:
         say(f"The report has no baselines, since playing them here raised {error!r}")
         baselines = {}
     title = f"{experiment['run']} on {experiment['env']}"
-    parts = [f"<h1>{escape(title)}</h1>", f"<p>{escape(run.name)}</p>", _trial_table(trials)]
+    parts = [f"<p>{escape(run.name)}</p>", _trial_table(trials)]
     parts += _advice(trials)
     curves = _curves(trials, lambda record: record["returns"])
     for policy, lines in sorted(curves.items()):
@@ -85,12 +75,7 @@ def write(run: Path, trials: Trials, with_baselines: bool) -> None:
     if defaults := manifest.get("defaults"):
         text = yaml.safe_dump(shown(defaults), sort_keys=False, default_flow_style=None)
         parts += ["<h2>The settings that were chosen for it</h2>", f"<pre>{escape(text)}</pre>"]
-    head = (
-        '<meta charset="utf-8"><meta name="viewport" '
-        f'content="width=device-width"><title>{escape(title)}</title><style>{_STYLE}</style>'
-    )
-    page = f'<!doctype html>\n<html lang="en">{head}\n' + "\n".join(parts) + "</html>\n"
-    write_whole(run / "report.html", page)
+    write_whole(run / "report.html", page(title, parts))
 
 
 def _curves(
@@ -163,13 +148,6 @@ def _baselines(checkpoint: Path, heuristic: str) -> dict[str, dict[str, float]]:
     return found
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    def line(cells: Sequence[Any], tag: str) -> str:
-        return "<tr>" + "".join(f"<{tag}>{escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"
-
-    return "<table>" + line(header, "th") + "".join(line(row, "td") for row in rows) + "</table>"
-
-
 def _trial_table(trials: Trials) -> str:
     searched = list(next(iter(trials.values()))[1]["values"])
     rows = []
@@ -188,7 +166,7 @@ def _trial_table(trials: Trials) -> str:
                 f"{last['steps'] / last['seconds']:,.0f}",
             ]
         )
-    return _table(
+    return table(
         [
             "Trial",
             *(as_shown(key)[0] for key in searched),
@@ -202,19 +180,12 @@ def _trial_table(trials: Trials) -> str:
 
 
 def _league_table(standings: Mapping[str, Mapping[str, float]]) -> str:
+    forms = {"elo": ".0f", "games": ",", "main_win_rate": ".0%", "main_loss_rate": ".0%"}
     rows = [
-        [
-            name,
-            f"{own['elo']:.0f}",
-            *(
-                [own["games"], f"{own['main_win_rate']:.0%}", f"{own['main_loss_rate']:.0%}"]
-                if "games" in own
-                else [""] * 3
-            ),
-        ]
-        for name, own in sorted(standings.items(), key=lambda item: -item[1]["elo"])
+        [name, *(format(own[key], form) if key in own else "" for key, form in forms.items())]
+        for name, own in sorted(standings.items(), key=lambda item: -item[1].get("elo", 0))
     ]
-    return _table(["Policy", "Elo", "Games against main", "main won", "main lost"], rows)
+    return table(["Policy", "Elo", "Games against a learner", "It lost", "It won"], rows)
 
 
 def _time_table(history: Sequence[Mapping[str, Any]]) -> str:

@@ -7,7 +7,8 @@ import numpy as np
 from PIL import Image
 
 from rllib_ext.errors import SettingError
-from rllib_ext.rllib.playing import Lineup, Mapper, scored
+from rllib_ext.rllib.playing import Lineup, Mapper, play_out
+from rllib_ext.rollout.collector import Rollout
 
 MAX_FRAMES = 2000
 
@@ -42,23 +43,32 @@ class _Camera(Mapper):
         self.episodes_left -= 1
 
 
-def record(lineup: Lineup, episodes: int, seed: int, path: Path) -> dict[str, Any]:
-    if path.suffix.lower() != ".gif":
-        raise SettingError(f"--video writes a .gif file, not {path.name}.")
-    lineup.config.env_config = {**lineup.config.env_config, "render_mode": "rgb_array"}
-    try:
-        collector = lineup.collector(1, seed, _Camera)
-    except SettingError as error:
-        raise SettingError(f'--video passes render_mode="rgb_array". {error}') from error
-    camera = collector.observer
-    assert isinstance(camera, _Camera)
-    camera.env, camera.episodes_left = collector.envs.envs[0], episodes
-    figures = scored(collector, episodes)
-    rate = (getattr(camera.env, "metadata", None) or {}).get("render_fps") or 10
-    first, *others = camera.frames
-    first.save(path, save_all=True, append_images=others, duration=max(1000 / rate, 20), loop=0)
-    print(
-        f"Wrote {len(camera.frames)} frames to {path}"
-        + (", the most that a video holds." if len(camera.frames) == MAX_FRAMES else ".")
-    )
-    return figures
+class Film:
+    """Its `play` is for `lineup`, or for each of its seatings in turn."""
+
+    def __init__(self, lineup: Lineup, path: Path) -> None:
+        if path.suffix.lower() != ".gif":
+            raise SettingError(f"--video writes a .gif file, not {path.name}.")
+        lineup.config.env_config = {**lineup.config.env_config, "render_mode": "rgb_array"}
+        self.path, self.frames, self.rate = path, list[Image.Image](), 10
+
+    def play(self, lineup: Lineup, episodes: int, seed: int) -> tuple[Rollout, dict[str, Any]]:
+        try:
+            collector = lineup.collector(1, seed, _Camera)
+        except SettingError as error:
+            raise SettingError(f'--video passes render_mode="rgb_array". {error}') from error
+        camera = collector.observer
+        assert isinstance(camera, _Camera)
+        camera.env, camera.episodes_left, camera.frames = (
+            collector.envs.envs[0],
+            episodes,
+            self.frames,
+        )
+        self.rate = (getattr(camera.env, "metadata", None) or {}).get("render_fps") or self.rate
+        return play_out(collector, episodes)
+
+    def save(self) -> None:
+        (first, *others), duration = self.frames, max(1000 / self.rate, 20)
+        first.save(self.path, save_all=True, append_images=others, duration=duration, loop=0)
+        end = ", the most that a video holds." if len(self.frames) == MAX_FRAMES else "."
+        print(f"Wrote {len(self.frames)} frames to {self.path}{end}")

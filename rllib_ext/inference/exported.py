@@ -19,7 +19,7 @@ from rllib_ext.ragged import Layout, RaggedBatch
 from rllib_ext.ragged.cells import RowWriter
 from rllib_ext.ragged.columns import pack_columns
 from rllib_ext.ragged.schema import from_schema
-from rllib_ext.ragged.steps import StepLayout
+from rllib_ext.ragged.steps import AGENT, StepLayout
 
 from . import tensors
 from .model import Inputs, Model, stacked_masks
@@ -47,7 +47,9 @@ class ExportedPolicy(Model):
             key, order = self.description["action_mask_key"], self.description["mask_order"]
             self.choices = choices_for(self.layout, self.action_layout, key, order)
             history, noise = self.description.get("history", 1), self.choices.action_columns
-            self.steps = StepLayout(self.layout, history, actions=noise)
+            self.steps = StepLayout(
+                self.layout, history, actions=noise, agents=self.description.get("agents", ())
+            )
             self.distribution, self.normalize = (
                 self.description[key] for key in ("distribution", "normalize_actions")
             )
@@ -60,6 +62,7 @@ class ExportedPolicy(Model):
         for part in self.action_layout.parts:
             self.is_choice[self.action_layout.spans[part.path]] = isinstance(part, DiscretePart)
         self.generator |= {name: tensors.observation(name) for name in self.steps.names}
+        self.generator[AGENT] = lambda batch: self.steps.agent_numbers(batch.agent_ids)
         self.initial |= dict(zip(_PAST, self.steps.blank_past(), strict=False))
         if isinstance(self.choices, StructuredChoices):
             self._add_structured(self.choices)
@@ -97,6 +100,8 @@ class ExportedPolicy(Model):
         return cls(open_session(source, "cpu", 1, None))
 
     def request(self, agent_id: Hashable, observation: Any, action_mask: Any) -> Any:
+        if self.steps.agents:
+            self.steps.agent_numbers([agent_id])
         if action_mask is not None:
             if self.choices.mask_path and isinstance(observation, Mapping):
                 observation, action_mask = (

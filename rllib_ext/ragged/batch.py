@@ -1,5 +1,6 @@
 """Observations as flat columns."""
 
+import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,13 +10,16 @@ from typing import Any, cast
 import numpy as np
 
 from .node import Column
-from .paths import Path, column_name
+from .paths import SHARED, Path, column_name
 from .rows import are_numbered, read_numbered
 
 
 @dataclass(frozen=True, eq=False)
 class RaggedBatch:
-    """`count` observations: one array for each column, with the rows of all lists joined."""
+    """`count` observations: one array for each column, with the rows of all lists joined.
+
+    Observations may have an item in common, such as the state of their step. It is held once.
+    """
 
     columns: tuple[Column, ...]
     arrays: Sequence[np.ndarray]
@@ -56,6 +60,8 @@ class RaggedBatch:
             if column.holds_lengths:
                 lengths = arrays[-1]
                 chosen[column.path] = ranges(self._ends[column.path][items] - lengths, lengths)
+            elif column.path == SHARED:
+                chosen[SHARED], arrays[-1] = np.unique(arrays[-1], return_inverse=True)
         forbidden = None if self.forbidden is None else self.forbidden.take(indices, axis=0)
         return RaggedBatch(self.columns, arrays, len(indices), forbidden)
 
@@ -65,6 +71,9 @@ class RaggedBatch:
         if len(filled) == 1:
             return filled[0]
         arrays = [np.concatenate(parts) for parts in zip(*(b.arrays for b in filled), strict=True)]
+        if (index := filled[0].shared_column) is not None:
+            counts = np.array([batch.items(SHARED) for batch in filled])
+            arrays[index] += (counts.cumsum() - counts).repeat(list(map(len, filled)))
         forbidden = next((b.forbidden for b in filled if b.forbidden is not None), None)
         if forbidden is not None:
             width = forbidden.shape[1]
@@ -76,8 +85,14 @@ class RaggedBatch:
             )
         return RaggedBatch(filled[0].columns, arrays, sum(map(len, filled)), forbidden)
 
+    @property
+    def shared_column(self) -> int | None:
+        return next((i for i, column in enumerate(self.columns) if column.path == SHARED), None)
+
     def items(self, within: Path | None) -> int:
         """The number of rows in the lists at `within`, or for None, of observations."""
+        if within == SHARED and (index := self.shared_column) is not None:
+            return len(self.arrays[index + 1])
         pairs = zip(self.columns, self.arrays, strict=True)
         return next((int(array.sum()) for own, array in pairs if own.path == within), self.count)
 
@@ -85,22 +100,30 @@ class RaggedBatch:
         return replace(self, columns=(*self.columns, *columns), arrays=[*self.arrays, *arrays])
 
     def bounds(self) -> dict[Path | None, np.ndarray]:
-        """By `Column.within`, the item at which each observation starts, and the last one ends."""
+        """By `Column.within`, the item at which each observation starts, and the last one ends.
+
+        Under `SHARED`, they are those of each shared item.
+        """
         bounds: dict[Path | None, np.ndarray] = {None: np.arange(self.count + 1)}
         for column in self.columns:
             if column.holds_lengths:
                 bounds[column.path] = np.append(0, self._ends[column.path])[bounds[column.within]]
+            elif column.path == SHARED:
+                bounds[SHARED] = np.arange(self.items(SHARED) + 1)
         return bounds
 
     def to_rows(self, out: np.ndarray | None = None) -> np.ndarray:
         """A (count, columns) object array of bytes, which RLlib can slice, shuffle and join.
 
         `forbidden` follows in the first cell, so that rows with and without it can be joined.
+        A shared item's cells are the same objects in all its rows, under a key that no other has.
         """
         rows = np.empty((self.count, len(self.columns)), object) if out is None else out
         sizes = {within: edges[1:] - edges[:-1] for within, edges in self.bounds().items()}
         for index, (column, array) in enumerate(zip(self.columns, self.arrays, strict=True)):
             size = item_bytes(column)
+            if column.path == SHARED:
+                owners, array = array, array + secrets.randbits(62) + 1
             if index == 0 and self.forbidden is not None:
                 own = np.frombuffer(array.tobytes(), np.uint8).reshape(self.count, size)
                 array = np.concatenate([own, self.forbidden], axis=1)
@@ -109,7 +132,8 @@ class RaggedBatch:
                 rows[:, index] = array.ravel().view(f"V{size}")  # Becomes bytes.
             else:
                 cells = map(BytesIO(array.tobytes()).read, (sizes[column.within] * size).tolist())
-                rows[:, index] = np.fromiter(cells, object, self.count)
+                made = np.fromiter(cells, object, len(sizes[column.within]))
+                rows[:, index] = made[owners] if is_shared(column) else made
         return rows
 
     @staticmethod
@@ -127,8 +151,21 @@ class RaggedBatch:
     ) -> "RaggedBatch":
         counts: dict[Path | None, int] = {None: count}
         arrays: list[np.ndarray] = []
-        forbidden = None
+        forbidden, firsts = None, list[int]()
         for column, cells in zip(columns, by_column, strict=True):
+            if column.path == SHARED:
+                numbers: dict[bytes, int] = {}
+                owners = np.array(
+                    [numbers.setdefault(key, len(numbers)) for key in cells], np.int64
+                )
+                firsts, counts[SHARED] = (
+                    np.unique(owners, return_index=True)[1].tolist(),
+                    len(numbers),
+                )
+                arrays.append(owners)
+                continue
+            if is_shared(column):
+                cells = [cells[first] for first in firsts]
             try:
                 data = bytearray().join(cells)
             except TypeError:
@@ -151,10 +188,14 @@ def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return np.asarray(shifts + np.arange(len(shifts)))
 
 
+def is_shared(column: Column) -> bool:
+    return column.within is not None and column.within[:1] == SHARED
+
+
 def item_bytes(column: Column) -> int:
     return column.dtype.itemsize * column.size
 
 
 def blank_cell(column: Column) -> bytes:
     """This column's part of an observation of zeros and empty lists."""
-    return bytes(item_bytes(column) if column.within is None else 0)
+    return bytes(item_bytes(column) if column.within in (None, SHARED) else 0)

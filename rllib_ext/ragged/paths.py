@@ -12,6 +12,8 @@ FieldName: TypeAlias = str | int | Sequence[Key] | None
 
 #: The step from a list to its rows.
 ROWS = "[]"
+#: The column that says which of a batch's shared items each observation has. Theirs lie under it.
+SHARED: Path = ("@shared",)
 
 
 def column_name(path: Path, root: str = "obs") -> str:

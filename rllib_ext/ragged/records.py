@@ -31,6 +31,12 @@ class Record(Node, kind="record"):
     spelled: tuple[str, ...] = ()
     #: For an action whose fields are chosen one after the other, their order.
     chain: tuple[Key, ...] = ()
+    #: The keys that are not read, and that a dict may lack.
+    optional: tuple[Key, ...] = ()
+
+    @cached_property
+    def _needed(self) -> tuple[Key, ...]:
+        return tuple(key for key in self.keys if key not in self.optional)
 
     @cached_property
     def own_keys(self) -> dict[Key, Hashable]:
@@ -107,7 +113,7 @@ class Record(Node, kind="record"):
 
     def _by_key(self, values: Sequence[Any]) -> dict[Key, list[Any]]:
         plain = set(map(type, values)) <= _PLAIN_TYPES[self.form]
-        if plain and set(map(len, values)) <= {len(self.keys)}:
+        if plain and set(map(len, values)) <= {len(self.keys), len(self._needed)}:
             with suppress(KeyError):
                 return self._transpose(values)
         for index, value in enumerate(values):
@@ -116,7 +122,7 @@ class Record(Node, kind="record"):
         return self._transpose(values)
 
     def _transpose(self, values: Sequence[Any]) -> dict[Key, list[Any]]:
-        return {key: [value[key] for value in values] for key in self.keys}
+        return {key: [value[key] for value in values] for key in self._needed}
 
     def _mismatch(self, value: Any) -> str | None:
         if self.form == "tuple":
@@ -124,6 +130,6 @@ class Record(Node, kind="record"):
             return None if fits else f"expected a tuple of {len(self.keys)}, got {brief(value)}"
         if not isinstance(value, Mapping):
             return f"expected a dict with keys {list(self.keys)}, got {brief(value)}"
-        missing = [f"missing key {key!r}" for key in self.keys if key not in value]
+        missing = [f"missing key {key!r}" for key in self._needed if key not in value]
         extra = [f"unexpected key {brief(key)}" for key in value if key not in self.keys]
         return ", ".join(missing[:5] + extra[:5])

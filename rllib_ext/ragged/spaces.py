@@ -38,21 +38,30 @@ def describe(
     ignore: Iterable[FieldName] = (),
     tables: TableSpecs | None = None,
     root_name: str = "obs",
+    critic_only: Iterable[FieldName] = (),
 ) -> Node:
     """The node that packs values of `space`. `Layout` explains the options."""
-    reader = _Reader(ignore, tables or {}, root_name)
+    reader = _Reader(ignore, tables or {}, root_name, critic_only)
     root = reader.read(space, ())
-    for option, names in (("ignore", reader.ignore), ("tables", reader.tables)):
-        for name in sorted(set(names) - reader.used):
+    named = {"critic_only": reader.optional, "ignore": reader.ignore, "tables": set(reader.tables)}
+    for option, names in named.items():
+        for name in sorted(names - reader.used):
             hint = suggestion(name, reader.seen - {""})
             raise SpaceError(f"The option {option!r} names {name!r}, which is no field. {hint}")
     return root
 
 
 class _Reader:
-    def __init__(self, ignore: Iterable[FieldName], tables: TableSpecs, root_name: str) -> None:
+    def __init__(
+        self,
+        ignore: Iterable[FieldName],
+        tables: TableSpecs,
+        root_name: str,
+        optional: Iterable[FieldName],
+    ) -> None:
         self.root_name = root_name
-        self.ignore = {field_name(name) for name in ignore}
+        self.optional = set(map(field_name, optional))
+        self.ignore = set(map(field_name, ignore)) | self.optional
         self.tables = {field_name(name): spec for name, spec in tables.items()}
         self.seen: set[str] = set()
         self.used: set[str] = set()
@@ -91,7 +100,12 @@ class _Reader:
                 if key in fields:
                     raise SpaceError(f"The table {name!r} has the name of another field.")
                 fields[key] = table
-        return Record(form, tuple(members), tuple(fields), tuple(fields.values()))
+        optional = [
+            key for key in members if form == "dict" and field_name((*path, key)) in self.optional
+        ]
+        return Record(
+            form, tuple(members), tuple(fields), tuple(fields.values()), optional=tuple(optional)
+        )
 
 
 def _take_arrays(name: str, spec: Mapping[str, Any], fields: dict[Key, Node]) -> dict[Any, Node]:

@@ -83,6 +83,8 @@ def configure(
         _drop_mean_std_filter(config)
     if any(are_own) and (reason := need_for_rllibs_sampler(config, given)):
         return _keeping_rllibs_sampler(config, given, reason)
+    if all(are_own) and (unused := sorted(given.keys() & {"critic", "critic_only", "agent_id"})):
+        raise SettingError(f"The options {unused} need the entity model, or a subclass of it.")
     if all(are_own) and (unused := sorted(given.keys() - {STORED, *SPACE_OPTIONS})):
         raise SettingError(
             f"The options {unused} are for the entity model. Give them to the EntityEncoder in "

@@ -74,7 +74,7 @@ def _follow(config: Any) -> None:
         elif read(vars(config), name) is MISSING:  # RLlib replaces a `model_config` as a whole.
             write(config, name, deepcopy(values[name]))
     if is_default(config, "minibatch_size"):
-        most = config.train_batch_size_per_learner
+        most = config.train_batch_size_per_learner * choices["probe"]["agents"]
         values["minibatch_size"] = config.minibatch_size = min(config.minibatch_size, most)
     if has_changed:
         _configure_again(config, was_new)

@@ -13,15 +13,22 @@ from ray.rllib.env.wrappers.atari_wrappers import is_atari
 from ray.tune.registry import ENV_CREATOR, _global_registry
 
 import rllib_ext.envs as bundled
+from rllib_ext.envs.agents_vector import AgentsVectorEnv
 from rllib_ext.errors import SettingError, SpaceError, suggestion
+from rllib_ext.models.context import Surroundings, with_context
+from rllib_ext.ragged import Layout
+from rllib_ext.rollout.agents_vector import AgentsVectorGroup
 from rllib_ext.rollout.groups import EnvGroup, EnvSettings
 from rllib_ext.rollout.multi_agent import MultiAgentGroup
 from rllib_ext.rollout.single_agent import GymGroup
+from rllib_ext.rollout.states import state_space_of
 from rllib_ext.rollout.vector import VectorGroup
 
-from .heuristics import is_of_format_1, policy_specs
+from .heuristics import is_of_format_1, policy_specs, shared_options
 
 Spaces = tuple[gym.Space[Any], gym.Space[Any]]
+#: The attribute of a config that holds the user's function for who has won.
+WINNER = "_rllib_ext_winner"
 #: A mapping may be random, so each agent is asked this often which policies it meets.
 _MAPPING_TRIES = 32
 _CONFIG_NAME = re.compile(r"(^|_)(config|conf|cfg|ctx|context)_*$")
@@ -49,12 +56,12 @@ def env_factory(config: Any) -> Callable[[EnvContext], Any]:
 
     def make(context: EnvContext) -> Any:
         env = make_env(config.env, context, config.num_envs_per_env_runner, wants_vector)
-        if wants_vector and not isinstance(env, gym.vector.VectorEnv):
+        if wants_vector and not is_batched(env):
             raise SettingError("gym_env_vectorize_mode='vector_entry_point' needs a VectorEnv.")
         if not isinstance(env, gym.Env | gym.vector.VectorEnv) and not _acts_as_env(env):
             raise SettingError(
                 f"The environment is a {type(env).__name__}. rllib_ext takes Gymnasium's, RLlib's "
-                "MultiAgentEnv, PettingZoo's, gymnax's and Jumanji's."
+                "MultiAgentEnv, PettingZoo's, gymnax's and Jumanji's, and other suites' by name."
             )
         if not config.enable_env_runner_and_connector_v2:
             _refuse_raw_atari(env, config)
@@ -87,8 +94,8 @@ def make_env(spec: Any, context: EnvContext, copies: int = 1, wants_vector: bool
     if inspect.isclass(spec) and issubclass(spec, EnvMaker):
         spec = spec.function
     if isinstance(spec, str):
-        if spec.startswith(bundled.JAX_SUITES):
-            return bundled.make_jax(spec, context, copies)
+        if spec.startswith(bundled.SUITES):
+            return bundled.make_batched(spec, context, copies)
         if spec in bundled.BUNDLED:
             spec = getattr(bundled, bundled.BUNDLED[spec][wants_vector])
         elif _global_registry.contains(ENV_CREATOR, spec):
@@ -193,9 +200,15 @@ def make_group(
     settings = EnvSettings(
         None if new_stack else config.clip_rewards, restart, ends_with_last_agent=new_stack
     )
+    options = shared_options(config)
+    settings.team_reward = options.team_reward
+    settings.fallen_discount = config.gamma if options.critic == "team" else None
     copies = config.num_envs_per_env_runner
     if config.is_multi_agent and not is_multi_agent(first):
         raise SettingError("The config has several policies, but the environment has one agent.")
+    settings.winner = getattr(config, WINNER, None)
+    if isinstance(first, AgentsVectorEnv):
+        return AgentsVectorGroup(first, settings)
     if isinstance(first, gym.vector.VectorEnv):
         if first.num_envs != copies:
             raise SettingError(
@@ -229,12 +242,16 @@ def possible_agents(env: Any) -> list[Any]:
 def policy_spaces(env: Any, config: Any, policy_for: Callable[[Any], str]) -> dict[str, Spaces]:
     """The raw observation and action space of each policy."""
     if is_multi_agent(env):
-        found = _spaces_by_mapping(env.unwrapped, policy_for)
+        tries = range(_MAPPING_TRIES)
+        candidates = getattr(config.policy_mapping_fn, "candidates", None)
+        found = _spaces_by_mapping(
+            env.unwrapped, candidates or (lambda agent: {policy_for(agent) for _ in tries})
+        )
     else:
         prefix = "single_" if isinstance(env, gym.vector.VectorEnv) else ""
         spaces = (getattr(env, f"{prefix}observation_space"), getattr(env, f"{prefix}action_space"))
         found = {None: spaces}
-    result = {}
+    result, surroundings = {}, _surroundings(env, config)
     for policy_id, spec in policy_specs(config).items():
         given = (spec.observation_space, spec.action_space)
         shared = (config.observation_space, config.action_space)
@@ -245,11 +262,35 @@ def policy_spaces(env: Any, config: Any, policy_for: Callable[[Any], str]) -> di
                 f"No agent maps to the policy {policy_id!r}, and agents' spaces differ. Give its "
                 "PolicySpec an observation_space and an action_space."
             )
-        result[policy_id] = (observations, actions)
+        result[policy_id] = (with_context(observations, surroundings), actions)
     return result
 
 
-def _spaces_by_mapping(env: Any, policy_for: Callable[[Any], str]) -> dict[str | None, Spaces]:
+def _surroundings(env: Any, config: Any) -> Surroundings:
+    options, agents = shared_options(config), possible_agents(env)
+    if options.critic == "state" and is_batched(env):
+        raise SettingError(
+            "critic='state' cannot read a batched environment. Put the state in the observation "
+            "and name it in 'critic_only', or set critic='team'."
+        )
+    wishes = {
+        "critic='team'": options.critic == "team",
+        "team_reward": options.team_reward,
+        "agent_id": options.agent_id,
+    }
+    for name in filter(wishes.get, wishes) if not is_multi_agent(env) else ():
+        raise SettingError(f"The option {name} needs an environment of several agents.")
+    if options.agent_id and not agents:
+        raise SettingError("The option agent_id needs the environment's possible_agents.")
+    state = Layout(state_space_of(env)).schema() if options.critic == "state" else None
+    return Surroundings(state, tuple(map(str, agents)) * options.agent_id)
+
+
+def is_batched(env: Any) -> bool:
+    return isinstance(env, gym.vector.VectorEnv | AgentsVectorEnv)
+
+
+def _spaces_by_mapping(env: Any, policies_of: Callable[[Any], Any]) -> dict[str | None, Spaces]:
     """By policy, or under None if all agents have the same."""
     each = {
         a: (env.get_observation_space(a), env.get_action_space(a)) for a in possible_agents(env)
@@ -260,11 +301,12 @@ def _spaces_by_mapping(env: Any, policy_for: Callable[[Any], str]) -> dict[str |
         return {None: next(iter(each.values()))}
     found: dict[str | None, Spaces] = {}
     for agent_id, spaces in each.items():
-        for policy_id in {policy_for(agent_id) for _ in range(_MAPPING_TRIES)}:
+        for policy_id in policies_of(agent_id):
             if repr(found.setdefault(policy_id, spaces)) != repr(spaces):
                 raise SpaceError(
                     f"The agent {agent_id!r} has other spaces than the rest of the policy "
-                    f"{policy_id!r}: {spaces}, against {found[policy_id]}."
+                    f"{policy_id!r}: {spaces}, against {found[policy_id]}. Give each kind of agent "
+                    "a policy, by policy_mapping_fn, or in self-play by naming the sides."
                 )
     return found
 

@@ -22,6 +22,7 @@ from rllib_ext.ragged import RaggedBatch
 from rllib_ext.ragged.node import MAX_LIST_LENGTH
 from rllib_ext.ragged.samples import random_batch
 from rllib_ext.ragged.schema import to_schema
+from rllib_ext.ragged.steps import AGENT
 
 from .graph.layers import UnknownLayer
 from .graph.policy import policy_graph
@@ -74,6 +75,7 @@ def _checked_file(trained: Trained, policy: Any) -> bytes:
         "actions": to_schema(network.actions.root),
         "action_mask_key": network.options.action_mask_key,
         "history": network.options.history,
+        "agents": network.steps.agents,
         "mask_order": network.options.mask_order,
         "scales_open_boxes": network.actions.scales_open_boxes,
         "distribution": distribution,
@@ -103,6 +105,7 @@ def _compare(exported: ExportedPolicy, sampler: Any, name: str) -> None:
     room = min((each.limit for each in eaches if each.limit), default=MAX_LIST_LENGTH)
     exported.applier[output] = note
     exported.generator["prev_reward"] = lambda batch: np.zeros(batch.size)
+    exported.generator[AGENT] = lambda batch: np.zeros(batch.size)
     for step, (count, longest) in enumerate([(16, 9), (16, 20), (4, 300), (4, 0), (1, 3)]):
         waiting = first_steps(random_batch(exported.layout, count, min(longest, room), rng))
         waiting.fresh[:] = step == 0

@@ -14,15 +14,19 @@ from rllib_ext.ragged.leaves import Leaf
 from rllib_ext.ragged.node import Node
 from rllib_ext.ragged.paths import column_name
 from rllib_ext.ragged.spaces import describe
+from rllib_ext.ragged.steps import AGENT
 from rllib_ext.rollout.actors import Decision
 from rllib_ext.rollout.records import Waiting
 from rllib_ext.rollout.samplers import ModelSampler
 
 
 class FrozenActor:
-    def __init__(self, policy: ExportedPolicy, seed: Any) -> None:
-        self.policy, self.rng, self.explore = policy, np.random.default_rng(seed), True
+    def __init__(self, policy: ExportedPolicy, seed: Any, explore: bool) -> None:
+        self.policy, self.rng, self.explore = policy, np.random.default_rng(seed), explore
         policy.generator["prev_reward"] = lambda batch: batch.observations["prev_reward"]
+        policy.generator[AGENT] = lambda batch: policy.steps.agent_numbers(
+            [getattr(own, "agent_id", own) for own in batch.agent_ids]
+        )
 
     def decide(self, waiting: Waiting) -> Decision:
         inputs = {**waiting.observations.as_dict(), "prev_reward": waiting.rewards}
@@ -40,7 +44,7 @@ class FrozenActor:
 
 
 def frozen_sampler(
-    name: str, policy: ExportedPolicy, spaces: tuple[Any, Any], seed: Any
+    name: str, policy: ExportedPolicy, spaces: tuple[Any, Any], seed: Any, explore: bool
 ) -> ModelSampler:
     """Observations are checked against the file's own space, as they come."""
     theirs, ours = map(_taken, (policy.action_layout.root, describe(spaces[1], root_name="action")))
@@ -48,7 +52,7 @@ def frozen_sampler(
         raise SpaceError(
             f"The exported policy {name!r} makes {theirs}, but its agents take {ours}."
         )
-    return ModelSampler(policy.choices, FrozenActor(policy, seed), policy.normalize, True)
+    return ModelSampler(policy.choices, FrozenActor(policy, seed, explore), policy.normalize, True)
 
 
 def _taken(root: Node) -> list[tuple[str, str]]:

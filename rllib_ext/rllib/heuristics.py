@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -48,14 +49,15 @@ def as_script(given: Any) -> Script:
 
 
 def scripted_sampler(
-    name: str, script: Script, spaces: tuple[Any, Any], config: Any, seed: Any
+    name: str, script: Script, spaces: tuple[Any, Any], config: Any, seed: Any, explore: bool = True
 ) -> PolicySampler:
     """It reads its spaces with the entity model's options, unless those are for other agents."""
     options, shares_with_others = shared_options(config), config.is_multi_agent
     if isinstance(script, bytes):
-        return frozen_sampler(name, ExportedPolicy.load(script), spaces, seed)
+        return frozen_sampler(name, ExportedPolicy.load(script), spaces, seed, explore)
     try:
-        layout = options.layout(spaces[0])
+        # A heuristic gets the observation as it is.
+        layout = replace(options, critic_only=()).layout(spaces[0])
         choices = options.choices(layout, options.actions(spaces[1], layout))
     except SpaceError:
         if not shares_with_others:

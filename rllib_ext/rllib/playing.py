@@ -11,18 +11,17 @@ from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 
 from rllib_ext.console import say
-from rllib_ext.errors import SettingError
 from rllib_ext.rollout.collector import MAX_EPISODE_STEPS, Collector, Rollout
-from rllib_ext.rollout.episode_table import completed, joined_tallies
+from rllib_ext.rollout.episode_table import completed
 from rllib_ext.rollout.groups import Observer
 from rllib_ext.rollout.info_numbers import InfoNumbers, means
-from rllib_ext.rollout.records import AgentID, Episode, PolicyID, Score
+from rllib_ext.rollout.records import AgentID, Episode, PolicyID
 from rllib_ext.rollout.samplers import PolicySampler
 
 from .chosen import choices_of
 from .collecting import Environments
+from .figures import summary
 from .heuristics import RANDOM, Script, scripted_sampler, scripts
-from .self_play import Matchmaker
 from .stacks import stack_of
 from .trained import Trained
 
@@ -82,8 +81,8 @@ class Lineup:
     trained: Trained | None = None
     stand_in: Script | None = None
     explore: bool = True
-    #: After self-play, the one opponent to meet.
-    opponent: str | None = None
+    #: In a match, it maps the agents and makes their samplers.
+    seating: Any = None
     max_episode_steps: int = MAX_EPISODE_STEPS
 
     def learners(self) -> list[str]:
@@ -97,44 +96,39 @@ class Lineup:
         config = self.config.copy(copy_frozen=False)
         most = choices_of(config).get("probe", {}).get("most_copies") or _MOST_COPIES
         config.num_envs_per_env_runner, config.clip_rewards = min(copies, most, _MOST_COPIES), None
-        fixed = scripts(config)
-        if self.opponent:
-            matchmaker = config.policy_mapping_fn
-            if not isinstance(matchmaker, Matchmaker) or self.opponent not in (
-                *matchmaker.opponents,
-                RANDOM,
-            ):
-                known = getattr(matchmaker, "opponents", "none, as the run is not of self-play")
-                raise SettingError(f"The opponent cannot be {self.opponent!r}. The pool: {known}.")
-            config.policies = {*self.learners(), self.opponent}
-            config.policy_mapping_fn = Matchmaker(matchmaker.sides, [self.opponent])
-            fixed.setdefault(RANDOM, RANDOM)
+        if self.seating:
+            config.policy_mapping_fn = self.seating
         envs = Environments(config, EnvContext(config.env_config, 0, num_workers=0))
         if isinstance(envs.first, VectorEnv):  # It may have a number of copies of its own.
             config.num_envs_per_env_runner = envs.first.num_envs
         mapper = observer(config, seed)
-        spaces = envs.spaces(lambda agent: mapper.map(agent, mapper.new_view()))
-        samplers: dict[str, PolicySampler] = {}
-        for number, (key, own) in enumerate(sorted(spaces.items())):
-            script = self.stand_in if self.stand_in and key in self.learners() else fixed.get(key)
-            if script is None and self.trained:
-                samplers[key] = self.trained.sampler(
-                    self.trained.policy(key, own), self.explore, [seed, number]
-                )
-            else:
-                samplers[key] = scripted_sampler(key, script or RANDOM, own, config, [seed, number])
-                if isinstance(script, bytes) and key in self.learners():
-                    samplers[key].actor.explore = self.explore  # type: ignore[attr-defined]
+        if self.seating:
+            samplers = self.seating.samplers(config, self.explore, seed)
+        else:
+            spaces = envs.spaces(lambda agent: mapper.map(agent, mapper.new_view()))
+            samplers = {
+                key: self._sampler(key, own, config, [seed, number])
+                for number, (key, own) in enumerate(sorted(spaces.items()))
+            }
         collector = envs.collector(samplers, mapper, seed)
+        collector.envs.settings.seeds_each_episode = bool(self.seating)
         collector.max_episode_steps, collector.heartbeat = (
             self.max_episode_steps,
             _Notices(collector),
         )
         return collector
 
+    def _sampler(self, key: str, spaces: Any, config: Any, seed: Any) -> PolicySampler:
+        is_learner = key in self.learners()
+        script = self.stand_in if self.stand_in and is_learner else scripts(config).get(key)
+        if script is None and self.trained:
+            return self.trained.sampler(self.trained.policy(key, spaces), self.explore, seed)
+        explore = self.explore or not is_learner
+        return scripted_sampler(key, script or RANDOM, spaces, config, seed, explore)
+
     def play(self, episodes: int, seed: int = 0) -> dict[str, Any]:
-        collector = self.collector(episodes, seed)
-        return scored(collector, episodes)
+        rollout, more = played(self, episodes, seed)
+        return summary(rollout) | more
 
     def play_briefly(self, episodes: int, seconds: float) -> dict[str, Any] | None:
         """As `play`, with fewer episodes where they are long, and None where not one ends."""
@@ -149,52 +143,16 @@ class Lineup:
         return summary(*rollouts) if ended else None
 
 
-def scored(collector: Collector, episodes: int) -> dict[str, Any]:
-    """The figures of so many episodes, after which the environments are closed."""
+def played(lineup: Lineup, episodes: int, seed: int) -> tuple[Rollout, dict[str, Any]]:
+    return play_out(lineup.collector(episodes, seed), episodes)
+
+
+def play_out(collector: Collector, episodes: int) -> tuple[Rollout, dict[str, Any]]:
+    """So many episodes, and the figures of their infos. The environments are then closed."""
     collector.info_numbers = numbers = InfoNumbers(exact=True)
     try:
         rollout = collector.collect_episodes(episodes)
     finally:
         collector.envs.close()
     infos = means(numbers.take(set(completed(rollout.episodes)["id"].tolist())))
-    return summary(rollout) | ({"info": infos} if infos else {})
-
-
-def summary(*rollouts: Rollout) -> dict[str, Any]:
-    tallies = completed(joined_tallies([rollout.episodes for rollout in rollouts]))
-    records = {id_: own for rollout in rollouts for id_, own in rollout.records.items()}
-    episodes = [records[id_] for id_ in tallies["id"].tolist() if records]
-    games = [episode.scores() for episode in episodes if None not in episode.agents]
-    returns = tallies["total_reward"]
-    if games:
-        returns = np.array([sum(score.total for score in game.values()) for game in games])
-    figures: dict[str, Any] = {
-        "episodes": len(tallies),
-        **{
-            f"episode_return_{name}": float(getattr(returns, name)())
-            for name in ("mean", "std", "min", "max")
-        },
-        "episode_return_stderr": float(returns.std() / np.sqrt(max(len(returns) - 1, 1))),
-        "episode_len_mean": float(tallies["length"].mean()),
-    }
-    if games:
-        names = sorted({name for game in games for name in game})
-        figures["policies"] = {name: _standing(name, games) for name in names}
-    return figures
-
-
-def _standing(name: str, games: list[dict[str, Score]]) -> dict[str, float]:
-    """A policy wins where its average agent earns more than that of every other."""
-    totals, leads = [], []
-    for game in filter(lambda game: name in game, games):
-        own = game[name]
-        totals.append(own.total)
-        leads.append(
-            own.mean - max((s.mean for key, s in game.items() if key != name), default=own.mean)
-        )
-    return {
-        "episodes": len(totals),
-        "return_mean": float(np.mean(totals)),
-        "win_rate": float(np.mean(np.greater(leads, 0))),
-        "loss_rate": float(np.mean(np.less(leads, 0))),
-    }
+    return rollout, {"info": infos} if infos else {}

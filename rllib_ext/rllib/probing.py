@@ -23,6 +23,7 @@ from ray._private.utils import get_num_cpus
 from rllib_ext.actions.kinds import FloatPart
 from rllib_ext.errors import InputError
 from rllib_ext.local_ray import usable_cores
+from rllib_ext.rollout.agents_vector import AgentsVectorGroup
 from rllib_ext.rollout.collector import Collector
 from rllib_ext.rollout.stopwatch import Stopwatch
 from rllib_ext.rollout.vector import VectorGroup
@@ -87,6 +88,8 @@ def _probe(config: Any, plays: bool) -> Probe:
         with _opened(lineup, 1) as first:
             found = _of_spaces(found, first, lineup.learners())
             is_compiled = getattr(first.envs.envs[0], "is_compiled", False)
+            if is_compiled and isinstance(first.envs, AgentsVectorGroup):
+                found = replace(found, agents=first.envs.envs[0].agents_at_once)
             if not plays or is_compiled:
                 return found
             if not found.is_vector or found.most_copies:
@@ -134,7 +137,7 @@ def _of_spaces(found: Probe, collector: Collector, learners: list[str]) -> Probe
     envs = collector.envs
     return replace(
         found,
-        is_vector=isinstance(envs, VectorGroup),
+        is_vector=isinstance(envs, VectorGroup | AgentsVectorGroup),
         most_copies=envs.num_envs if envs.num_envs > 1 else None,
         is_continuous=all(isinstance(p, FloatPart) for s in samplers for p in s.choices.leaf_parts),
         has_lists=any(column.holds_lengths for column in columns),

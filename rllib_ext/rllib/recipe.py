@@ -123,9 +123,10 @@ class Recipe:
         else:
             batch = self._batch(self.in_all * fragment * -(-least // (self.in_all * fragment)))
         each = batch // max(self._given("num_learners", 0), 1)
-        if "minibatch_size" in self.given and (self.config.minibatch_size or 0) > each:
-            batch = each = self._batch(self.config.minibatch_size * _MINIBATCHES)
-        minibatch = min(max(self.minibatch, each * self.probe.agents // (4 * _MINIBATCHES)), each)
+        rows = each * self.probe.agents
+        if "minibatch_size" in self.given and (self.config.minibatch_size or 0) > rows:
+            batch = self._batch(self.config.minibatch_size * _MINIBATCHES)
+        minibatch = min(max(self.minibatch, rows // (4 * _MINIBATCHES)), rows)
         return self._actor_critic(self.lr, batch) | {
             "minibatch_size": minibatch,
             "num_epochs": self.epochs,

@@ -5,7 +5,7 @@ would keep. So a few methods of `Algorithm` are wrapped, and pass through for ot
 """
 
 from collections.abc import Callable
-from functools import cache, partial, wraps
+from functools import cache, partial, partialmethod, wraps
 from typing import Any
 
 from ray.rllib.algorithms.algorithm import Algorithm
@@ -63,12 +63,26 @@ def install() -> None:
         plain_validate(config)
 
     AlgorithmConfig.validate = validate
+    ppo.PPOConfig.validate = partialmethod(_validate_ppo, ppo.PPOConfig.validate)
 
     def start_for_tune(*args: Any, **kwargs: Any) -> None:
         start_unless_given()
         plain_start(*args, **kwargs)
 
     tune._ray_auto_init = start_for_tune
+
+
+def _validate_ppo(config: Any, own: Callable[[Any], None]) -> None:
+    """RLlib holds a minibatch to the steps of a batch, though each may have many rows."""
+    if not (hasattr(config, _MARK) and config.is_multi_agent):
+        return own(config)
+    follow_changes(config)
+    size = config.minibatch_size
+    vars(config)["minibatch_size"] = size and min(size, config.train_batch_size_per_learner)
+    try:
+        return own(config)
+    finally:
+        vars(config)["minibatch_size"] = size
 
 
 def _ppo_step(own: Callable[..., Any], algo: Any, *args: Any) -> Any:

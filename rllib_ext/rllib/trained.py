@@ -13,6 +13,7 @@ from ray.tune import Checkpoint, Result
 
 from rllib_ext.errors import DivergenceError, FormatError, InputError, SettingError, suggestion
 from rllib_ext.ragged import RaggedBatch
+from rllib_ext.ragged.steps import NEEDS_A_RUNNER
 from rllib_ext.rollout.records import Waiting
 from rllib_ext.rollout.samplers import ModelSampler
 
@@ -128,9 +129,7 @@ def compute_actions(
     trained = Trained(source)
     sampler = trained.sampler(trained.policy(trained.policy_id(policy_id)), explore, compiled=False)
     if sampler.history or sampler.actor.states.initial:  # type: ignore[attr-defined]
-        raise SettingError(
-            "The policy has memory, which one call cannot keep. Export it, and use a ModelRunner."
-        )
+        raise SettingError(NEEDS_A_RUNNER)
     batch = sampler.layout.pack(observations)
     if not len(batch):
         return []

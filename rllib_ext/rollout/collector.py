@@ -190,6 +190,7 @@ class Collector:
 
     def _deliver(self, all_results: list[StepResults]) -> None:
         for results in all_results:
+            self.samplers[results.policy_id].set_critic_aside(results)
             if survey := self.surveys.get(results.policy_id):
                 survey.note(results)
             if self.info_numbers:
@@ -209,6 +210,7 @@ class Collector:
                 raise sampler.choices.no_choice(str(agent_episode))
 
     def _hand_over(self, episodes: np.ndarray, whole_only: bool) -> Rollout:
+        self.envs.update_records()
         records, has_failed = (
             self.episode_table.take_records(episodes),
             episodes["outcome"] == FAILED,

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rllib_ext.errors import InputError
+from rllib_ext.errors import InputError, ObservationError, SettingError, suggestion
 from rllib_ext.ragged.node import brief
 
 from .episode_table import FAILED, EpisodeTable
 from .records import AgentEpisode, AgentID, EnvActions, Episode, PolicyID, StepResults
 from .samplers import PolicySampler
+from .states import STATE, state_of
 
 logger = logging.getLogger(__name__)
 
@@ -65,6 +66,14 @@ class EnvSettings:
     on_replaced: Callable[[int, Any], None] | None = None
     #: Whether an episode ends once all its agents are done, though "__all__" does not say so.
     ends_with_last_agent: bool = False
+    #: How much of each agent's reward is replaced by the mean of its team's.
+    team_reward: float = 0.0
+    #: If given, an agent that dies is credited with its team's later rewards, at this discount.
+    fallen_discount: float | None = None
+    #: From the last infos and the returns, both by agent, to who has won.
+    winner: Callable[[Any, Any], Any] | None = None
+    #: Whether each episode has a seed of its own, so that it does not depend on earlier play.
+    seeds_each_episode: bool = False
 
 
 @dataclass
@@ -124,6 +133,9 @@ class EnvGroup(ABC):
     def step(self, env_actions: Mapping[PolicyID, EnvActions]) -> tuple[list[StepResults], int]:
         """Step and, where an episode ends, reset. Also returns the number of steps made."""
 
+    def update_records(self) -> None:  # noqa: B027
+        """Bring the objects of running episodes up to date, if they are not kept so."""
+
     def close(self) -> None:
         for env in self.envs:
             env.close()
@@ -132,6 +144,15 @@ class EnvGroup(ABC):
         episode = self.episode_table.records[id_] = Episode(index, id_)
         self.observer.created(episode)
         return episode
+
+    def _policy_for(self, episode: Episode, agent_id: AgentID) -> PolicyID:
+        policy_id = self.observer.policy_for(episode, agent_id)
+        if policy_id not in self.samplers:
+            raise SettingError(
+                f"policy_mapping_fn gave {policy_id!r} for the agent {agent_id!r}, which is no "
+                f"policy. {suggestion(policy_id, self.samplers)}"
+            )
+        return policy_id
 
     def _end(self, indices: np.ndarray, outcomes: Any) -> None:
         self.episode_table.end(indices, outcomes)
@@ -145,6 +166,24 @@ class EnvGroup(ABC):
 
     def _actions(self, policy_id: PolicyID, env_actions: EnvActions) -> list[Any]:
         return self.samplers[policy_id].actions.split(env_actions.arrays)
+
+    def _add_states(self, results: StepResults, indices: np.ndarray, shared: Any = None) -> None:
+        """`indices` are the agents' environments. `shared` has each one's infos as a whole."""
+        layout = self.samplers[results.policy_id].state_layout
+        if layout is None or results.observations is None or results.infos is None:
+            return
+        envs, firsts, numbers = np.unique(indices, return_index=True, return_inverse=True)
+        states = [
+            state_of(self.envs[env], results.infos[first], shared[env] if shared else {})
+            for env, first in zip(envs.tolist(), firsts.tolist(), strict=True)
+        ]
+        for info in results.infos:  # They are copies, and would hold it once for each agent.
+            info.pop(STATE, None)
+        try:
+            batch = layout.pack(states, lambda index: f"environment {envs[index]}")
+        except ObservationError as error:
+            raise ObservationError(f"state{str(error).removeprefix('obs')}") from None
+        results.states = numbers, list(batch.arrays)
 
     def _reset_one(self, index: int, seed: int | None) -> tuple[Any, Any]:
         while True:

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from rllib_ext.errors import InputError, SettingError, suggestion
+from rllib_ext.errors import InputError
 from rllib_ext.ragged.node import brief
 
 from .episode_table import FAILED, RUNNING, TERMINATED, TRUNCATED
 from .groups import EnvGroup, EnvSettings, Step, clipped, require_step_result
-from .infos import copied_infos
+from .infos import copied, copied_infos
 from .records import (
     AgentEpisode,
     AgentID,
@@ -22,6 +22,8 @@ from .records import (
     StepResults,
     objects,
 )
+from .teams import Fallen, share_rewards
+from .wins import judge
 
 ALL = "__all__"
 #: How many steps in a row an environment may ask no agent for anything.
@@ -36,6 +38,10 @@ class MultiAgentGroup(EnvGroup):
         super().__init__(envs, settings)
         self._episodes: dict[int, Episode] = {}
         self._living: list[dict[AgentID, AgentEpisode]] = [{} for _ in envs]
+        self._fallen: list[list[Fallen]] = [[] for _ in envs]
+        #: Each environment's latest infos.
+        self._infos: list[Any] = [{} for _ in envs]
+        self._shares = bool(settings.team_reward) or settings.fallen_discount is not None
         self._idle_steps = 0
         self._free_slots: list[int] = []
         #: Freed in this step. They rest until the next, as one `StepResults` has each slot once.
@@ -47,6 +53,7 @@ class MultiAgentGroup(EnvGroup):
     def reset(self, seed: int | None) -> list[StepResults]:
         self._free_slots, self._resting_slots, self._slot_count = [], [], 0
         self._entries.clear()
+        self._first_seed = (seed or 0) - self.episode_table.next_id
         for index in range(self.num_envs):
             self._reset(index, None if seed is None else seed + index)
         return self._pack()
@@ -55,8 +62,10 @@ class MultiAgentGroup(EnvGroup):
         episode = self._episodes[index] = self._record(
             index, self.episode_table.begin([index]).item()
         )
-        self._living[index] = {}
+        self._living[index], self._fallen[index] = {}, []
+        seed = self._first_seed + episode.id if self.settings.seeds_each_episode else seed
         observations, infos = self._reset_one(index, seed)
+        self._infos[index] = infos
         _require_dicts(observations)
         for agent_id, observation in observations.items():
             self._welcome(episode, agent_id, observation, infos.get(agent_id))
@@ -83,15 +92,19 @@ class MultiAgentGroup(EnvGroup):
             except Exception as error:
                 self._replace(index, error)
                 outcomes[index] = FAILED
-                self._resting_slots += [
-                    agent_episode.slot for agent_episode in self._living[index].values()
-                ]
+                fallen = (own.agent_episode for own in self._fallen[index])
+                for agent_episode in (*self._living[index].values(), *fallen):
+                    self._close(agent_episode)
                 continue
             require_step_result(result)
             _require_dicts(*result)
             steps[index] = Step(*result)
-            if (outcome := self._read(self._episodes[index], steps[index])) != RUNNING:
+            outcome = self._read(self._episodes[index], steps[index])
+            if self._fallen[index]:
+                self._close_fallen(self._episodes[index], all_=outcome != RUNNING)
+            if outcome != RUNNING:
                 outcomes[index] = outcome
+                judge(self._episodes[index], result[4], self.settings.winner)
                 if self.observer.watches_steps and not (result[2].get(ALL) or result[3].get(ALL)):
                     flags = "terminateds" if outcome == TERMINATED else "truncateds"
                     steps[index] = steps[index]._replace(
@@ -126,6 +139,10 @@ class MultiAgentGroup(EnvGroup):
                 )
             elif reward or terminateds.get(agent_id) or truncateds.get(agent_id):
                 self._note_uncredited(episode, agent_id, reward)
+        self._infos[episode.env_index], fallen = infos, self._fallen[episode.env_index]
+        discount = self.settings.fallen_discount
+        if self._shares:
+            share_rewards(living.values(), fallen, rewards, self.settings.team_reward, discount)
         if not any(terminateds.values()) and not any(truncateds.values()):
             for agent_id, observation in observations.items():
                 if agent_episode := living.get(agent_id):
@@ -151,7 +168,10 @@ class MultiAgentGroup(EnvGroup):
                 agent_id in observations,
                 infos.get(agent_id),
             )
-            if agent_episode and (seen or terminated or truncated):
+            if agent_episode and terminated and not all_terminated and discount is not None:
+                agent_episode.has_fallen = True
+                fallen.append(Fallen(living.pop(agent_id), _pay(agent_episode, clip), copied(info)))
+            elif agent_episode and (seen or terminated or truncated):
                 observation = observations.get(agent_id)
                 entry = (
                     agent_episode,
@@ -164,18 +184,32 @@ class MultiAgentGroup(EnvGroup):
                 )
                 entries[agent_episode.policy_id, seen].append(entry)
                 if terminated or truncated:
-                    agent_episode.over = True
-                    self._resting_slots.append(living.pop(agent_id).slot)
+                    self._close(living.pop(agent_id))
             elif not agent_episode and not (terminated or truncated):
                 self._welcome(episode, agent_id, observations[agent_id], info)
             elif agent_id not in episode.agents:
                 self._note_uncredited(episode, agent_id, 0.0)
+            if info:
+                episode.agents[agent_id].last_info = copied(info)
         if all_terminated or all_truncated:
             return TERMINATED if all_terminated else TRUNCATED
         is_silent = ALL not in terminateds and ALL not in truncateds
         if not living and (is_silent or self.settings.ends_with_last_agent):
             return TERMINATED if any(terminateds.values()) else TRUNCATED
         return RUNNING
+
+    def _close(self, agent_episode: AgentEpisode) -> None:
+        agent_episode.over = True
+        self._resting_slots.append(agent_episode.slot)
+
+    def _close_fallen(self, episode: Episode, all_: bool) -> None:
+        fallen = self._fallen[episode.env_index]
+        for own in fallen:
+            if all_ or own.is_due:
+                entry = (own.agent_episode, None, episode.length, own.reward, True, False, own.info)
+                self._entries[own.agent_episode.policy_id, False].append(entry)
+                self._close(own.agent_episode)
+        fallen[:] = [own for own in fallen if not own.agent_episode.over]
 
     def _note_uncredited(self, episode: Episode, agent_id: AgentID, reward: Any) -> None:
         """A reward that no action of the agent's can be credited with still counts in its score."""
@@ -185,15 +219,6 @@ class MultiAgentGroup(EnvGroup):
             episode.agents[agent_id] = AgentTotals(self._policy_for(episode, agent_id))
         who = f"agent {agent_id!r} of environment {episode.env_index}"
         episode.agents[agent_id].uncredited += self._reward(reward, who)
-
-    def _policy_for(self, episode: Episode, agent_id: AgentID) -> PolicyID:
-        policy_id = self.observer.policy_for(episode, agent_id)
-        if policy_id not in self.samplers:
-            raise SettingError(
-                f"policy_mapping_fn gave {policy_id!r} for the agent {agent_id!r}, which is no "
-                f"policy. {suggestion(policy_id, self.samplers)}"
-            )
-        return policy_id
 
     def _welcome(self, episode: Episode, agent_id: AgentID, observation: Any, info: Any) -> None:
         policy_id = self._policy_for(episode, agent_id)
@@ -215,7 +240,7 @@ class MultiAgentGroup(EnvGroup):
             *entries, strict=True
         )
         layout = self.samplers[policy_id].layout
-        return StepResults(
+        results = StepResults(
             policy_id,
             objects(agent_episodes),
             np.array([agent_episode.slot for agent_episode in agent_episodes]),
@@ -230,6 +255,15 @@ class MultiAgentGroup(EnvGroup):
             np.array(truncated),
             copied_infos(infos),
         )
+        if self._shares:
+            results.bonus = np.array([own.bonus for own in agent_episodes])
+            for own in agent_episodes:
+                own.bonus = 0.0
+        if self.samplers[policy_id].state_layout:
+            self._add_states(
+                results, np.array([own.env_index for own in agent_episodes]), self._infos
+            )
+        return results
 
 
 def _pay(agent_episode: AgentEpisode, clip: bool | float | None) -> float:

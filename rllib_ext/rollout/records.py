@@ -1,6 +1,6 @@
 """What passes between environments, policies and the collector."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -23,6 +23,9 @@ class AgentTotals:
     uncredited: float = 0.0
     steps: int = 0
     agent_episodes: int = 0
+    last_info: Any = None
+    #: How it did, if the environment or the user says so. More is better.
+    result: float | None = None
 
 
 class Score(NamedTuple):
@@ -30,6 +33,8 @@ class Score(NamedTuple):
 
     total: float
     agents: int
+    #: The best of its agents'.
+    result: float | None = None
 
     @property
     def mean(self) -> float:
@@ -71,12 +76,16 @@ class Episode:
     def total_reward(self) -> float:
         return sum(totals.reward for totals in self.agents.values())
 
-    def scores(self) -> dict[PolicyID, Score]:
-        """With agents that never got to act, such as one whose opponent gave up at once."""
+    def scores(self, side_of: Callable[[AgentID], str] | None = None) -> dict[PolicyID, Score]:
+        """By policy or by side, with agents that never acted, as when another gave up at once."""
         scores: dict[PolicyID, Score] = {}
-        for own in self.agents.values():
-            total, agents = scores.get(own.policy_id, (0.0, 0))
-            scores[own.policy_id] = Score(total + own.reward + own.uncredited, agents + 1)
+        for agent_id, own in self.agents.items():
+            key = side_of(agent_id) if side_of else own.policy_id
+            total, agents, result = scores.get(key, (0.0, 0, None))
+            results = [value for value in (result, own.result) if value is not None]
+            scores[key] = Score(
+                total + own.reward + own.uncredited, agents + 1, max(results, default=None)
+            )
         return scores
 
 
@@ -98,6 +107,10 @@ class AgentEpisode:
     pending_reward: float = 0.0
     steps: int = 0
     over: bool = False
+    #: Whether it has died, while its last step stays open for what its team earns afterwards.
+    has_fallen: bool = False
+    #: Its share of its team's rewards since its last decision, which is learned but not reported.
+    bonus: float = 0.0
     #: How many of its steps the metrics have counted.
     reported: int = 0
     #: Its policy's latest action and other outputs, kept only for an observer.
@@ -106,6 +119,10 @@ class AgentEpisode:
     state: Any = None
     #: The observer's own object for it.
     view: Any = None
+
+    @property
+    def has_left(self) -> bool:
+        return self.over or self.has_fallen
 
     def __str__(self) -> str:
         agent = "" if self.agent_id is None else f"agent {self.agent_id!r} of "
@@ -134,6 +151,12 @@ class StepResults:
     truncated: np.ndarray
     #: None if all are empty.
     infos: np.ndarray | None
+    #: What each is credited with beyond its reward, if anything.
+    bonus: np.ndarray | None = None
+    #: Where the sampler wants them: each agent's number among the states, and their columns.
+    states: tuple[np.ndarray, list[np.ndarray]] | None = None
+    #: The critic's own columns, which the sampler fills in.
+    critic: list[np.ndarray] | None = None
 
 
 @dataclass(slots=True)

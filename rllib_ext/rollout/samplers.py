@@ -9,9 +9,11 @@ import numpy as np
 
 from rllib_ext.actions import ActionLayout, Choices
 from rllib_ext.ragged import Layout, RaggedBatch
+from rllib_ext.ragged.steps import StepLayout
 
 from .actors import Actor
-from .history import History
+from .critic_inputs import CriticInputs
+from .history import History, history_for
 from .records import AgentEpisode, EnvActions, StepResults, Waiting, objects
 from .step_buffer import StepBuffer
 
@@ -26,6 +28,14 @@ class PolicySampler:
     @property
     def layout(self) -> Layout:
         return self.choices.layout
+
+    @property
+    def state_layout(self) -> Layout | None:
+        """That of the environment's state, if it is wanted."""
+        return None
+
+    def set_critic_aside(self, results: StepResults) -> None:
+        """Leave in `results.observations` only what the policy sees."""
 
     @property
     def actions(self) -> ActionLayout:
@@ -92,9 +102,24 @@ class ModelSampler(PolicySampler):
     clip_actions: bool
     buffer: StepBuffer | None = None
     history: History | None = None
+    critic: CriticInputs | None = None
+
+    @property
+    def layout(self) -> Layout:
+        return self.critic.layout.whole if self.critic else self.choices.layout
+
+    @property
+    def state_layout(self) -> Layout | None:
+        return self.critic.layout.state if self.critic else None
+
+    def set_critic_aside(self, results: StepResults) -> None:
+        if self.critic:
+            self.critic.take_from(results)
 
     def clear(self) -> None:
         super().clear()
+        if self.critic:
+            self.critic.clear()
         if self.buffer:
             self.buffer.clear()
 
@@ -102,8 +127,15 @@ class ModelSampler(PolicySampler):
         results.raw = None  # The buffer must not keep environments' objects alive.
         if self.history and results.observations is not None and len(results.slots):
             results.observations = self.history.observe(
-                results.observations, results.slots, results.steps == 0, results.rewards
+                results.observations,
+                results.slots,
+                results.steps == 0,
+                results.rewards,
+                lambda index: results.agent_episodes[index].agent_id,
             )
+        if self.critic and results.observations is not None and results.critic:
+            columns = self.critic.layout.columns
+            results.observations = results.observations.extended(columns, results.critic)
         super().receive(results)
         if self.buffer:
             self.buffer.observe(results)
@@ -129,6 +161,16 @@ class ModelSampler(PolicySampler):
         if layout.is_structured:
             return layout.split(layout.to_env(actions, self.normalize_actions, self.clip_actions))
         return [layout.nest(parts) for parts in zip(*actions, strict=True)]
+
+
+def training_sampler(
+    choices: Choices, steps: StepLayout, actor: Actor, scaling: tuple[bool, bool], **buffer: Any
+) -> ModelSampler:
+    """One that keeps its steps. `scaling` says whether actions are normalized, and if clipped."""
+    critic = CriticInputs(steps.critic) if steps.critic else None
+    return ModelSampler(
+        choices, actor, *scaling, StepBuffer(steps, **buffer), history_for(steps), critic
+    )
 
 
 def _take(waiting: Waiting, chosen: np.ndarray) -> Waiting:

@@ -94,6 +94,7 @@ class SingleAgentGroup(EnvGroup):
             self._show(
                 results, self.samplers[POLICY_ID].layout.unpack(batch) if raw is None else raw
             )
+        self._add_states(results, indices)
         return results
 
     def _at(self, indices: np.ndarray) -> np.ndarray | slice:

@@ -60,6 +60,8 @@ class Fragment:
     truncated: np.ndarray
     infos: np.ndarray
     decisions: dict[Any, np.ndarray]
+    #: To be learned from on top of `rewards`.
+    bonus: np.ndarray | float = 0.0
 
 
 class StepBuffer:
@@ -137,7 +139,8 @@ class StepBuffer:
             observations = observations.to_rows()
         content = {name: table[name] for name in _CONTENT}
         content["infos"] = table["infos"] if "infos" in table else _no_infos(len(order))
-        fragment = Fragment(due, observations, places, decisions=decisions, **content)
+        bonus = table.get("bonus", 0.0)
+        fragment = Fragment(due, observations, places, decisions=decisions, bonus=bonus, **content)
         return fragment if len(due.lasts) else None
 
     def _sorted_entries(self) -> tuple[Table, np.ndarray]:
@@ -146,10 +149,14 @@ class StepBuffer:
         for name in _IDENTITY + _CONTENT:
             new = [getattr(results, name) for results in self._results]
             table[name] = np.concatenate([self._kept[name], *new] if self._kept else new)
-        if "infos" in self._kept or any(a.infos is not None for a in self._results):
-            new = [_no_infos(len(a.slots)) if a.infos is None else a.infos for a in self._results]
-            earlier = self._kept.get("infos", _no_infos(len(self._is_lookback)))
-            table["infos"] = np.concatenate([earlier, *new])
+        for name, blank in (("infos", _no_infos), ("bonus", np.zeros)):
+            if name in self._kept or any(getattr(a, name) is not None for a in self._results):
+                new = [
+                    blank(len(a.slots)) if getattr(a, name) is None else getattr(a, name)
+                    for a in self._results
+                ]
+                earlier = self._kept.get(name, blank(len(self._is_lookback)))
+                table[name] = np.concatenate([earlier, *new])
         # numpy sorts small integers in linear time.
         order = table["slots"].astype(np.min_scalar_type(len(self._newest))).argsort(kind="stable")
         return {name: column.take(order) for name, column in table.items()}, order

@@ -1,5 +1,6 @@
 import pytest
 
+from rllib_ext import evaluate
 from rllib_ext.errors import SettingError
 from rllib_ext.experiments.building import first_config, league_of
 from rllib_ext.experiments.experiment import bundled, load
@@ -49,8 +50,7 @@ def test_self_play_freezes_snapshots_and_rates_them(build, tmp_path, stack):
     assert standings["random"]["games"] > 20
     assert 0.2 < standings["random"]["main_win_rate"] < 0.8
     assert standings["random"]["elo"] != 1000
-    lineup = Lineup(algo.config, Trained(tmp_path / "saved"), opponent="random")
-    assert lineup.play(10)["policies"].keys() == {"main", "random"}
-    lineup.opponent = "nobody"
+    met = evaluate(tmp_path / "saved", opponent="snapshot_1", episodes=10)["policies"]
+    assert met.keys() == {"main", "snapshot_1"}
     with pytest.raises(SettingError, match="snapshot_0"):
-        lineup.play(1)
+        evaluate(tmp_path / "saved", opponent="nobody")

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from rllib_ext import evaluate
 from rllib_ext.cli.main import main
 from rllib_ext.errors import InputError
 from rllib_ext.experiments.experiment import from_data
@@ -15,8 +16,6 @@ from rllib_ext.experiments.run_folder import require_free_space
 from rllib_ext.experiments.search import search_space, tune_config
 from rllib_ext.experiments.trial import Plan, Trial
 from rllib_ext.rllib.checkpoints import checkpoints_by_trial, find_checkpoint
-from rllib_ext.rllib.heuristics import RANDOM
-from rllib_ext.rllib.playing import Lineup
 from rllib_ext.rllib.probing import Probe
 from tests.cli.commands import iterations, run, started, wait_for, write_files
 from tests.cli.test_commands import ENDLESS, is_alive
@@ -67,8 +66,9 @@ def test_games_that_end_before_an_agent_acts_count_for_the_trained_side(folder, 
     # At random, main earns 1 as first; as second, 1 from the folder and -1 from the snapshot.
     assert result["score"] == result["policy_returns"]["main"] == pytest.approx(0.5, abs=0.2)
     assert result["league"]["folder"]["main_win_rate"] > 0.6
-    lineup = Lineup(trial.algo.config, stand_in=RANDOM, opponent="folder")
-    main_side = lineup.play(1000)["policies"]["main"]
+    main_side = evaluate("random", from_data(data), opponent="folder", episodes=1000)["policies"][
+        "main"
+    ]
     assert main_side["episodes"] == 1000 and main_side["win_rate"] == pytest.approx(0.75, abs=0.05)
 
 

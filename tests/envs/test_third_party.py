@@ -61,7 +61,7 @@ def test_wrappers_around_a_jax_environment_apply(build):
 
 def test_jax_is_kept_off_the_gpu_though_rllib_has_loaded_it():
     code = (
-        "import jax, rllib_ext.envs as envs; envs.make_jax('gymnax:CartPole-v1', {}, 2);"
+        "import jax, rllib_ext.envs as envs; envs.make_batched('gymnax:CartPole-v1', {}, 2);"
         "assert jax.config.jax_platforms == 'cpu'"
     )
     variables = {key: value for key, value in os.environ.items() if key != "JAX_PLATFORMS"}

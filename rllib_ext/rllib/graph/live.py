@@ -30,6 +30,7 @@ class LiveGraph:
             self.graph.ops.model(frozen=False).SerializeToString(), threads=1
         )
         self.outputs = [output.name for output in self.graph.ops.outputs]
+        self._inputs = {own.name for own in self.graph.ops.inputs}
         self.refresh()
 
     @classmethod
@@ -50,11 +51,12 @@ class LiveGraph:
         is_structured = network.actions.is_structured
         if is_structured and forbidden is not None and not self._takes_forbidden:
             self._build(with_forbidden=True)
-        feeds = {
-            **self._weights,
-            **dict(zip(network.steps.names, batch.arrays, strict=True)),
-            **inputs,
-        }
+        columns = zip(network.steps.names, batch.arrays, strict=True)
+        feeds = (
+            self._weights
+            | {name: own for name, own in columns if name in self._inputs}
+            | {**inputs}
+        )
         if self._takes_forbidden:
             shape = (len(batch), network.actions.width)
             feeds[FORBIDDEN_INPUT] = np.zeros(shape, bool) if forbidden is None else forbidden

@@ -14,6 +14,7 @@ from rllib_ext.models.encoder import EntityNetwork, ForwardPass
 from rllib_ext.models.modelv2 import EntityModelV2
 from rllib_ext.models.q_modules import EntityDQNModule, EntitySACModule
 from rllib_ext.models.rl_module import EntityRLModule
+from rllib_ext.ragged.paths import SHARED
 
 from ..own_models import network_in
 from . import backbones
@@ -62,7 +63,9 @@ def policy_graph(
         tensors = _entities(model).state_dict(keep_vars=True)
         weights = {name: partial(read_tensor, value) for name, value in tensors.items()}
     ops = OnnxOps(weights, network.weights.constants, one_thread=for_sampling)
-    layout, memory = network.steps, Memory(ops)
+    # Only a ModelV2 gives values as it samples.
+    has_values = for_sampling and isinstance(model, EntityModelV2)
+    layout, memory = network.steps if has_values else network.steps.acting, Memory(ops)
     columns = [
         ops.input(name, column.dtype, (rows_name(layout, column.within), *column.shape))
         for name, column in zip(layout.names, layout.inputs, strict=True)
@@ -70,7 +73,8 @@ def policy_graph(
     actions, forbidden = network.actions, None
     if with_forbidden and actions.is_structured and actions.has_choices:
         forbidden = ops.input(FORBIDDEN_INPUT, bool, ("batch", actions.width))
-    features, forward = network.encode(ops, columns, forbidden)
+    forward = ForwardPass.of_steps(ops, layout, columns, forbidden)
+    features = network.features(forward)
     distribution = "plain"
     if isinstance(model, EntityModelV2):
         if is_tf:
@@ -80,8 +84,10 @@ def policy_graph(
         else:
             outputs, value = backbones.torch_modelv2(memory, model, features)
         logits = network.head.logits(forward, outputs)
-        if for_sampling:
-            ops.output("value", ops.reshape(value(), (-1,)), ("batch",))
+        if has_values:
+            hidden = network.hidden_value(forward, features)
+            total = value() if hidden is None else value() + hidden
+            ops.output("value", ops.reshape(total, (-1,)), ("batch",))
     else:
         logits, distribution = _module_logits(model, memory, features, forward, for_sampling)
     results = logits if isinstance(logits, tuple) else [logits]
@@ -110,6 +116,8 @@ def _overridden(model: Any) -> list[str]:
 
 
 def rows_name(layout: Any, within: Any) -> str:
+    if within == SHARED:
+        return "steps"
     return "batch" if within is None else f"rows of {layout.names[layout.index[within]]}"
 
 

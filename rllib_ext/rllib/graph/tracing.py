@@ -76,7 +76,7 @@ class _Step(nn.Module):
                         members[name] = TracedOps(ops.cpu(), self.trace)
         network = network_in(model)
         assert network
-        self.layout, self.actions = network.steps, network.actions
+        self.layout, self.actions = network.steps.acting, network.actions
         history, slots, rng = History(self.layout), np.arange(_BATCH), np.random.default_rng(0)
         for fresh in (slots >= 0, slots > 1):  # So that some have a past.
             seen = random_batch(network.layout, _BATCH, 5, rng)

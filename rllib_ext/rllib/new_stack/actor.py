@@ -46,7 +46,11 @@ class ModuleActor:
             network.actions.in_batches,
             feeder_of(module),
         )
-        self.choices, self.rng = network.choices, np.random.default_rng(seed)
+        self.choices, self.steps, self.rng = (
+            network.choices,
+            network.steps,
+            np.random.default_rng(seed),
+        )
         self.explore = True
         #: Gives the number of steps so far, for exploration schedules.
         self.timestep: Callable[[], int] = int
@@ -60,8 +64,8 @@ class ModuleActor:
 
     def decide(self, waiting: Waiting) -> Decision:
         states = self.states.read(waiting.slots, waiting.fresh)
-        rng = self.rng if self.explore else None
-        decision, states = self._compute(self.choices.with_noise(waiting.observations, rng), states)
+        rng, batch = self.rng if self.explore else None, self.steps.completed(waiting.observations)
+        decision, states = self._compute(self.choices.with_noise(batch, rng), states)
         self.states.write(waiting.slots, states)
         for index, state in enumerate(states):
             decision.extras[Columns.STATE_OUT, index] = state

@@ -111,10 +111,10 @@ class MultiAgentObserver(CallbackObserver):
         for agent_id, agent_episode in latest.items():
             if (own := view.agent_episodes.get(agent_id)) is None:
                 continue
-            if own.is_done and not agent_episode.over:  # It came back, which RLlib cannot hold.
+            if own.is_done and not agent_episode.has_left:  # It came back, which RLlib cannot hold.
                 view._del_agent(agent_id)
                 view._agent_to_module_mapping[agent_id] = own.module_id
-            elif not own.is_done and agent_episode.over:
+            elif not own.is_done and agent_episode.has_left:
                 observations.setdefault(agent_id, own.get_observations(-1))
         known = view.agent_episodes
 

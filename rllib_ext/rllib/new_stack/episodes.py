@@ -121,7 +121,7 @@ def multi_agent_episodes(
             )
             if agent_episode.view is not None:
                 _take_rewards(chunk, agent_episode.view)
-        fragment.rewards[:] = clipped(fragment.rewards, clip)
+        fragment.rewards[:] = clipped(fragment.rewards + fragment.bonus, clip)
     return list(made.values())
 
 

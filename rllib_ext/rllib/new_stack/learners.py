@@ -64,7 +64,10 @@ class OnPolicyLearner(ColumnarLearner):
     def _create_iterator_if_necessary(self, *, training_data: Any, **kwargs: Any) -> Any:
         found = super()._create_iterator_if_necessary(training_data=training_data, **kwargs)
         is_cyclic = isinstance(found, MiniBatchCyclicIterator)
-        return minibatches(found) if is_cyclic and self._joins_columns(training_data) else found
+        if not (is_cyclic and self._joins_columns(training_data)):
+            return found
+        by_policy = self.config.is_multi_agent and self.config.num_learners <= 1
+        return minibatches(found, kwargs.get("num_epochs", 1) if by_policy else None)
 
     def _make_batch_if_necessary(self, training_data: Any) -> Any:
         if not self._joins_columns(training_data):

@@ -22,10 +22,8 @@ from rllib_ext.errors import SettingError
 from rllib_ext.rollout.actors import Decision, RandomActor
 from rllib_ext.rollout.collector import Collector, Rollout
 from rllib_ext.rollout.groups import Observer
-from rllib_ext.rollout.history import history_for
 from rllib_ext.rollout.records import Waiting
-from rllib_ext.rollout.samplers import ModelSampler, PolicySampler
-from rllib_ext.rollout.step_buffer import StepBuffer
+from rllib_ext.rollout.samplers import PolicySampler, training_sampler
 
 from ..collecting import Environments
 from ..environments import (
@@ -228,17 +226,9 @@ class ColumnarRunner(RemoteWorker):
         actor = _RunnersActor(
             own, RandomActor(network.choices, config.normalize_actions, seed), self
         )
-        buffer = StepBuffer(
-            network.steps, max(config.episode_lookback_horizon, int(module.is_stateful()))
-        )
-        return ModelSampler(
-            network.choices,
-            actor,
-            config.normalize_actions,
-            config.clip_actions,
-            buffer,
-            history_for(network.steps),
-        )
+        lookback = max(config.episode_lookback_horizon, int(module.is_stateful()))
+        scaling = config.normalize_actions, config.clip_actions
+        return training_sampler(network.choices, network.steps, actor, scaling, lookback=lookback)
 
     def _observer(self) -> Observer:
         raise NotImplementedError

@@ -11,6 +11,7 @@ from ray.rllib.core.rl_module.rl_module import RLModule
 from ray.rllib.utils import metrics as keys
 
 from rllib_ext.errors import SettingError
+from rllib_ext.models.context import context_of, with_context
 from rllib_ext.models.rl_module import EntityModuleBase
 from rllib_ext.rollout.history import history_for
 from rllib_ext.rollout.return_scale import ReturnScale
@@ -87,8 +88,9 @@ class RLModuleStack(ApiStack):
         module = RLModule.from_checkpoint(str(path))
         if spaces and isinstance(module, EntityModuleBase):
             state, arguments = module.get_state(), module.get_ctor_args_and_kwargs()[1]
+            seen = with_context(spaces[0], context_of(module.observation_space))
             module = type(module)(
-                **arguments | {"observation_space": spaces[0], "action_space": spaces[1]}
+                **arguments | {"observation_space": seen, "action_space": spaces[1]}
             )
             module.set_state(state)
         return module

@@ -19,7 +19,7 @@ from rllib_ext.rollout.actors import Decision, decision_from
 from rllib_ext.rollout.records import Waiting
 
 from ..graph.live import LiveGraph
-from ..own_models import feeder_of
+from ..own_models import feeder_of, network_in
 from ..structured import refuse_with_structured
 
 OBS, PREV_ACTIONS, PREV_REWARDS = (
@@ -68,7 +68,9 @@ class PolicyActor:
             extras[PREV_ACTIONS, index] = part
         if self.sees_rewards:
             extras[PREV_REWARDS] = waiting.rewards.astype(np.float32)
-        decision, states = self._compute(waiting.observations, self.inputs(extras))
+        network, batch = network_in(self.policy.model), waiting.observations
+        batch = network.steps.completed(batch) if network else batch
+        decision, states = self._compute(batch, self.inputs(extras))
         self.states.write(slots, states)
         if self.last_actions.initial:
             self.last_actions.write(slots, decision.actions)

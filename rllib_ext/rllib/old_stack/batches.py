@@ -54,11 +54,14 @@ def _columns(
     after, unroll_ids = steps + 1, np.fromiter(_unroll_ids, np.int64, len(lengths))
     extras = {key: values.take(steps, axis=0) for key, values in fragment.decisions.items()}
     actions = [extras[index] for index in range(len(actor.actions.parts))]
+    rewards = fragment.rewards[after]
+    if isinstance(fragment.bonus, np.ndarray):
+        rewards = rewards + fragment.bonus[after]
     columns = {key: values for key, values in extras.items() if isinstance(key, str)}
     columns |= actor.inputs(extras) | {
         SampleBatch.OBS: _rows(fragment, steps),
         SampleBatch.ACTIONS: actor.actions.nest(actions),
-        SampleBatch.REWARDS: fragment.rewards[after].astype(np.float32),
+        SampleBatch.REWARDS: rewards.astype(np.float32),
         SampleBatch.TERMINATEDS: fragment.terminated[after],
         SampleBatch.TRUNCATEDS: fragment.truncated[after],
         SampleBatch.INFOS: fragment.infos[steps],

@@ -9,7 +9,9 @@ from ray.rllib.policy.sample_batch import SampleBatch
 
 from rllib_ext.models.backends.torch_resident import keeps_resident, rows_for
 from rllib_ext.ragged import Layout
+from rllib_ext.ragged.paths import SHARED
 
+from ..own_models import network_in
 from ..sequences import Sequences
 
 
@@ -53,6 +55,20 @@ def _prepared(batch: SampleBatch, policy: Any, layout: Layout) -> SampleBatch:
     return SampleBatch(
         columns, _zero_padded=True, _max_seq_len=longest, _num_grad_updates=batch.num_grad_updates
     )
+
+
+def by_step(batch: SampleBatch, policy: Any) -> SampleBatch:
+    """With the agents that share a state or a team side by side, so a minibatch encodes it once."""
+    network = network_in(policy.model) if getattr(policy, "model", None) else None
+    if not network or SHARED not in network.steps.index or policy.is_recurrent():
+        return batch
+    columns = dict(batch.decompress_if_needed())
+    numbers: dict[bytes, int] = {}
+    keys = columns[SampleBatch.OBS][:, network.steps.index[SHARED]]
+    steps = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+    order = np.random.permutation(len(numbers))[steps].argsort()
+    columns = tree.map_structure(lambda values: values[order], columns)
+    return SampleBatch(columns, _num_grad_updates=batch.num_grad_updates)
 
 
 def trajectory_ends(columns: dict[str, Any]) -> np.ndarray:

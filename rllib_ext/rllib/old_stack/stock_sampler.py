@@ -25,6 +25,7 @@ from rllib_ext.errors import SettingError, SpaceError
 from rllib_ext.models.backends.torch_ops import TorchOps
 from rllib_ext.models.encoder.network import Network
 from rllib_ext.models.encoder.padding import Padding
+from rllib_ext.models.modelv2 import network_of
 from rllib_ext.models.options import STORED, Options, read_options, stored_layouts
 from rllib_ext.models.stock_sampler import CheckedObservations
 from rllib_ext.models.summary_distribution import refuse_sampling
@@ -81,6 +82,8 @@ class CheckedPreprocessor(ObsPreprocessorConnector):
         self.padder = None if config.get(STORED, {}).get("rows") else Padder(space)
         self.layout = self.padder.layout if self.padder else stored_layouts(config)[0]
         self.steps = StepLayout(self.layout, 1 if self.padder else read_options(config).history)
+        if config.get(STORED, {}).get("surroundings"):
+            self.steps = network_of(config).steps
         self.choices = None
         if STORED in config:
             self.choices = read_options(config).choices(self.layout, stored_layouts(config)[1])
@@ -108,7 +111,9 @@ class CheckedPreprocessor(ObsPreprocessorConnector):
                     )
                 if self.plays_alone:
                     self.choices.check(batch, source)
-            step[key] = (self.padder.pad(batch) if self.padder else batch.to_rows())[0]
+            step[key] = (
+                self.padder.pad(batch) if self.padder else self.steps.completed(batch).to_rows()
+            )[0]
         return ac_data
 
     def to_state(self) -> tuple[str, Any]:

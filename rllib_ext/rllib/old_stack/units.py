@@ -16,7 +16,7 @@ from ray.rllib.utils.sgd import standardized
 from rllib_ext.rollout.advantages import generalized_advantages
 
 from ..units import Units, is_due, standardizes
-from .learning import trajectory_ends
+from .learning import by_step, trajectory_ends
 
 logger = logging.getLogger(__name__)
 
@@ -167,4 +167,6 @@ def train_one_step(own: Callable[..., Any], algo: Any, batch: Any, *args: Any) -
             if key in batches and (trains is None or trains(key, batch)):
                 stack.enter_context(units.following(batches[key].copy(shallow=True)))
                 batches[key] = units.rescaled(batches[key])
+        for key, own_batch in batches.items():
+            batches[key] = by_step(own_batch, algo.get_policy(key))
         return own(algo, batch, *args)

@@ -20,9 +20,7 @@ from rllib_ext.models.options import STORED, read_options, stored_layouts, with_
 from rllib_ext.ragged.steps import StepLayout
 from rllib_ext.rollout.collector import Collector
 from rllib_ext.rollout.groups import EnvGroup
-from rllib_ext.rollout.history import history_for
-from rllib_ext.rollout.samplers import ModelSampler, PolicySampler
-from rllib_ext.rollout.step_buffer import StepBuffer
+from rllib_ext.rollout.samplers import ModelSampler, PolicySampler, training_sampler
 
 from ..collecting import Environments
 from ..environments import first_seed
@@ -170,7 +168,9 @@ class ColumnarRolloutWorker(RemoteWorker, RolloutWorker):
                 refuse_with_structured("custom_action_dist")
             choices = options.choices(layout, actions)
             decided = [*choices.action_columns, *choices.logp_columns]
-        steps = StepLayout(layout, options.history, actions=decided)
+        around = stored.get("surroundings", {})
+        more = {"critic": options.critic_layout(layout, around), "agents": around.get("agents", ())}
+        steps = StepLayout(layout, options.history, actions=decided, **more)
         return PolicySpec(spec.policy_class, rows_space(steps), action_space, _unprocessed(config))
 
     def _sampler(self, policy_id: str, policy: Any) -> PolicySampler:
@@ -201,14 +201,8 @@ class ColumnarRolloutWorker(RemoteWorker, RolloutWorker):
             seed,
             acts_on_gpu(self.config, self.worker_index),
         )
-        return ModelSampler(
-            network.choices,
-            actor,
-            settings["normalize_actions"],
-            settings["clip_actions"],
-            StepBuffer(network.steps, in_rows=True),
-            history_for(network.steps),
-        )
+        scaling = settings["normalize_actions"], settings["clip_actions"]
+        return training_sampler(network.choices, network.steps, actor, scaling, in_rows=True)
 
     def add_policy(self, policy_id: str, *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("policy") is None and self.raw_spaces:

@@ -1,0 +1,77 @@
+"""TorchRL's MAPPO on VMAS, with the settings of its tutorial on multi-agent PPO."""
+
+import time
+
+import torch
+from tensordict.nn import NormalParamExtractor, TensorDictModule
+from torchrl.collectors import Collector
+from torchrl.envs import RewardSum, TransformedEnv, VmasEnv
+from torchrl.modules import MultiAgentMLP, ProbabilisticActor, TanhNormal
+from torchrl.objectives import ClipPPOLoss, ValueEstimators
+
+_FRAMES, _BATCHES, _EPOCHS, _MINIBATCH, _MAX_STEPS = 6000, 10, 30, 400, 100
+
+
+def _key(name):
+    return "agents", name
+
+
+def _network(env, outputs, is_central):
+    inputs = env.observation_spec[_key("observation")].shape[-1]
+    layers = {"depth": 2, "num_cells": 256, "activation_class": torch.nn.Tanh}
+    return MultiAgentMLP(
+        inputs, outputs, env.n_agents, centralized=is_central, share_params=True, **layers
+    )
+
+
+def mappo(scenario, agents, seed):
+    """The seconds until its last batch was sampled, and the mean return of an agent in that one."""
+    torch.manual_seed(seed)
+    plain = VmasEnv(
+        scenario, num_envs=_FRAMES // _MAX_STEPS, max_steps=_MAX_STEPS, n_agents=agents, seed=seed
+    )
+    env = TransformedEnv(plain, RewardSum([plain.reward_key], [_key("episode_reward")]))
+    spec, seen, both = (
+        env.full_action_spec_unbatched[env.action_key],
+        [_key("observation")],
+        [_key("loc"), _key("scale")],
+    )
+    layers = torch.nn.Sequential(_network(env, 2 * spec.shape[-1], False), NormalParamExtractor())
+    policy = ProbabilisticActor(
+        TensorDictModule(layers, seen, both),
+        in_keys=both,
+        out_keys=[env.action_key],
+        distribution_class=TanhNormal,
+        distribution_kwargs={"low": spec.space.low, "high": spec.space.high},
+        return_log_prob=True,
+    )
+    critic = TensorDictModule(_network(env, 1, True), seen, [_key("state_value")])
+    loss = ClipPPOLoss(
+        policy, critic, clip_epsilon=0.2, entropy_coeff=1e-4, normalize_advantage=False
+    )
+    flags = {name: _key(name) for name in ("done", "terminated")}
+    loss.set_keys(reward=env.reward_key, action=env.action_key, value=_key("state_value"), **flags)
+    loss.make_value_estimator(ValueEstimators.GAE, gamma=0.99, lmbda=0.9)
+    optimizer, started = torch.optim.Adam(loss.parameters(), 3e-4), time.perf_counter()
+    for number, batch in enumerate(Collector(env, policy, frames_per_batch=_FRAMES), 1):
+        for name, key in flags.items():
+            batch["next", key] = (
+                batch["next", name].unsqueeze(-1).expand_as(batch["next", env.reward_key])
+            )
+        if number == _BATCHES:
+            returns = batch["next", _key("episode_reward")][batch["next", flags["done"]]]
+            return time.perf_counter() - started, returns.mean().item()
+        with torch.no_grad():
+            loss.value_estimator(
+                batch,
+                params=loss.critic_network_params,
+                target_params=loss.target_critic_network_params,
+            )
+        rows = batch.reshape(-1)
+        for _ in range(_EPOCHS):
+            for chosen in torch.randperm(_FRAMES).split(_MINIBATCH):
+                parts = loss(rows[chosen])
+                (parts["loss_objective"] + parts["loss_critic"] + parts["loss_entropy"]).backward()
+                torch.nn.utils.clip_grad_norm_(loss.parameters(), 1.0)
+                optimizer.step()
+                optimizer.zero_grad()
