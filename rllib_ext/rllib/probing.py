@@ -23,6 +23,7 @@ from ray._private.utils import get_num_cpus
 from rllib_ext.actions.kinds import FloatPart
 from rllib_ext.errors import InputError
 from rllib_ext.local_ray import usable_cores
+from rllib_ext.ragged import RaggedBatch
 from rllib_ext.rollout.agents_vector import AgentsVectorGroup
 from rllib_ext.rollout.collector import Collector
 from rllib_ext.rollout.stopwatch import Stopwatch
@@ -61,6 +62,8 @@ class Probe:
     #: The numbers in the fields of an observation, with one row for each list.
     inputs: int = 0
     is_large: bool = False
+    #: The rows in the longest list of the first observations, rounded up to a power of two.
+    rows: int = 1
     cores: int = 1
     gpus: int = 0
     #: How many workers the memory holds.
@@ -155,6 +158,7 @@ def _timed(found: Probe, collector: Collector, lineup: Lineup) -> tuple[Probe, i
         if rounds == 1:
             surveys = [collector.surveys[name] for name in lineup.learners()]
             agents = max(sum(own.steps for own in surveys) // collector.envs.num_envs, 1)
+            rows = max((_rows(sample) for own in surveys if (sample := own.sample())), default=1)
     # Medians, since a first call may load things, and any may be interrupted.
     steps, resets = watch.seconds["step"], watch.seconds["reset"][1:]
     seconds = median(steps) + (median(resets) * len(resets) / len(steps) if resets else 0)
@@ -165,8 +169,14 @@ def _timed(found: Probe, collector: Collector, lineup: Lineup) -> tuple[Probe, i
         pace=pace,
         waits=pace == "slow" and watch.working < 0.1 * watch.total,
         agents=agents,
+        rows=rows,
         is_large=any(sample.take(np.arange(1)).nbytes >= _LARGE for sample in samples),
     ), rounds
+
+
+def _rows(sample: RaggedBatch) -> int:
+    most = max(sample.items(column.within) for column in sample.columns) // len(sample)
+    return 1 << (most - 1).bit_length()
 
 
 def _steady(seconds: float, config: Any) -> str:

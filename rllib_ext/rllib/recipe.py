@@ -18,6 +18,8 @@ _FEWER_COPIES = {"APPO": 2, "IMPALA": 2, "SAC": 4}
 _FRAGMENT, _MINIBATCHES = 32, 4
 #: The learning rate falls to these shares, after so many batches.
 _DECAY = ((0, 1), (15, 1), (60, 0.4), (400, 0.2), (4000, 0.07))
+#: A processor takes twice as long for each entity of a minibatch that has far more than this.
+_MOST_ENTITIES, _LEAST_MINIBATCH = 32_768, 32
 #: At most so many workers, and so many for a core where they mostly wait.
 _MOST_WORKERS, _WAITING_PER_CORE = 32, 4
 
@@ -127,6 +129,8 @@ class Recipe:
         if "minibatch_size" in self.given and (self.config.minibatch_size or 0) > rows:
             batch = self._batch(self.config.minibatch_size * _MINIBATCHES)
         minibatch = min(max(self.minibatch, rows // (4 * _MINIBATCHES)), rows)
+        if not self.uses_gpu:
+            minibatch = min(minibatch, max(_MOST_ENTITIES // self.probe.rows, _LEAST_MINIBATCH))
         return self._actor_critic(self.lr, batch) | {
             "minibatch_size": minibatch,
             "num_epochs": self.epochs,

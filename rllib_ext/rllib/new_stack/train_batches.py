@@ -91,7 +91,7 @@ def on_policy_batch(
     batch[Columns.OBS] = rows_for(device, observations, batch[Columns.OBS])
     batch = convert_to_torch_tensor(batch, device)
     if advantages:
-        values = _values(module, batch, torch.device(device)).ravel()
+        values = _values(module, batch, torch.device(device), config.minibatch_size).ravel()
         columns = _advantages(
             flat, values[sequences.filled] if sequences else values, config, scale
         )
@@ -107,8 +107,10 @@ def on_policy_batch(
 
 
 @torch.no_grad()
-def _values(module: Any, batch: Batch, device: torch.device) -> np.ndarray:
+def _values(module: Any, batch: Batch, device: torch.device, minibatch: int | None) -> np.ndarray:
     rows = _VALUE_ROWS["cpu" if device.type == "cpu" else "gpu"]
+    if device.type == "cpu":  # A small minibatch may be so for its long lists.
+        rows = min(rows, 2 * (minibatch or rows))
     step = max(rows * len(batch[Columns.OBS]) // batch[Columns.REWARDS].numel(), 1)
     parts, changes = [], []
     for at in range(0, len(batch[Columns.OBS]), step):
