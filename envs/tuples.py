@@ -1,17 +1,16 @@
-"""Gymnasium environments with one entry of a tuple for each agent, as rware and lbforaging have."""
+"""rware and lbforaging, which are Gymnasium environments with a tuple entry for each agent."""
 
 from typing import Any
 
-from gymnasium.spaces import Tuple
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 
 def has_agent_tuples(env: Any) -> bool:
-    """Tuples alone may be one agent's, so it must also say that it has so many agents."""
-    core = getattr(env, "unwrapped", env)
-    count = getattr(core, "n_agents", None)
-    spaces = (getattr(env, name, None) for name in ("observation_space", "action_space"))
-    return all(isinstance(space, Tuple) and len(space) == count for space in spaces)
+    """Any other such environment may be one agent's, and so may these under a user's wrapper."""
+    while isinstance(env, TimeLimit | OrderEnforcing | PassiveEnvChecker):
+        env = env.env
+    return type(env).__module__.partition(".")[0] in ("rware", "lbforaging")
 
 
 class TupleAdapter(MultiAgentEnv):

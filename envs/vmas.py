@@ -1,5 +1,6 @@
 """The scenarios of VMAS, which simulates all copies in torch."""
 
+import warnings
 from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
@@ -26,7 +27,15 @@ class VmasEnv(AgentsVectorEnv):
             raise SettingError(f"vmas has no scenario {scenario!r}. {suggestion(scenario, known)}")
         settings = {"max_steps": _MAX_STEPS, "clamp_actions": True, **config}
         self.render_mode = settings.pop("render_mode", None)
-        self.env = env = vmas.make_env(scenario, num_envs, terminated_truncated=True, **settings)
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings(
+                    "error", "Scenario kwargs"
+                )  # It only warns of unknown keys.
+                env = vmas.make_env(scenario, num_envs, terminated_truncated=True, **settings)
+        except (UserWarning, TypeError) as error:
+            raise SettingError(f"env_config does not fit vmas:{scenario}: {error}") from error
+        self.env = env
         names = [agent.name for agent in env.agents]
         observations, actions = (
             dict(zip(names, map(gymnasium_space, own), strict=True))

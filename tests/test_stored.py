@@ -14,7 +14,7 @@ import pytest
 import tree
 
 from rllib_ext import Layout, ModelRunner, compute_actions, export
-from rllib_ext.envs.tasks import Homing, KeyHolder
+from rllib_ext.envs.tasks import Gusts, Heist, Homing, KeyHolder, Sorting
 from rllib_ext.inference.exported import EXPORT_VERSION
 from rllib_ext.models.options import FORMAT_VERSION
 from rllib_ext.rllib.checkpoints import find_checkpoint
@@ -34,6 +34,9 @@ CHECKPOINTS = {
     "sac": (Homing, 3.0),  # Format 1 did not store its temperature, so it explores anew.
     "own_modelv2": (KeyHolder, 7.5),
     "own_rlmodule": (KeyHolder, 7.5),
+    "chain_rlmodule": (Heist, 6.0),
+    "for_each_modelv2": (Sorting, 7.0),
+    "critic_rlmodule": (Gusts, 6.0),
     "orders_rlmodule": (Orders, -30),
     "orders_modelv2": (Orders, -30),
 }
@@ -71,8 +74,8 @@ def test_a_schema_an_export_and_a_checkpoint_open_whole(folder, build, tmp_path)
 @each_version
 @pytest.mark.parametrize("name", CHECKPOINTS)
 def test_a_checkpoint_acts_as_it_did_and_trains_on(folder, name, build, tmp_path):
-    if name.startswith("own") and folder.name == "1":
-        pytest.skip("With format 1, such a model ran on RLlib's sampler, and had no export.")
+    if name.startswith(("own", "chain", "for_each", "critic")) and folder.name == "1":
+        pytest.skip("Format 1 had no such policy, or none that could be exported.")
     if "modelv2" in name and sys.version_info[:2] != (3, 11):
         pytest.skip("RLlib pickles bytecode into ModelV2 checkpoints.")
     saved, (task, least) = unpacked(folder, name, tmp_path), CHECKPOINTS[name]

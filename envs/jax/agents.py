@@ -121,7 +121,9 @@ def _from_pgx(env: Any) -> Game:
         return [seen] * count, seats == to_move(*both)
 
     shapes = jax.eval_shape(lambda: show(reset(jax.random.PRNGKey(0))))[0][0]
-    space = space_of(shapes)
+    space: Any = space_of(shapes)
+    if len(board := shapes["observation"].shape) == 3 and shapes["observation"].dtype == bool:
+        space["observation"] = spaces.Box(0, 1, board, np.uint8)  # So that it is read as an image.
     names = [f"player_{seat}" for seat in range(count)]
     actions: dict[str, Any] = dict.fromkeys(names, spaces.Discrete(env.num_actions))
     return Game(dict.fromkeys(names, space), actions, reset, step, show, takes_turns=True)

@@ -18,14 +18,17 @@ _WORDS = {"win": 1.0, "draw": 0.5, "loss": 0.0}
 def judge(episode: Episode, shared: Mapping[Any, Any], winner: Callable[..., Any] | None) -> None:
     """Note what the user's function, or else the last infos, say of each agent's result."""
     agents = episode.agents
+    infos = {
+        **shared,
+        **{key: shared.get(key) or own.last_info or {} for key, own in agents.items()},
+    }
     if winner:
-        infos = {**shared, **{key: own.last_info or {} for key, own in agents.items()}}
         named = winner(infos, {key: own.reward + own.uncredited for key, own in agents.items()})
         if (results := _of_winner(episode, named)) is None:
             raise SettingError(f"The winner function gave {named!r}, which names no agent.")
     else:
-        results = {key: _of_info(own.last_info) for key, own in agents.items()}
-        for info in (*(own.last_info for own in agents.values()), shared, shared.get("__common__")):
+        results = {key: _of_info(infos[key]) for key in agents}
+        for info in (*map(infos.get, agents), shared, shared.get("__common__")):
             if info and "winner" in info:
                 results = _of_winner(episode, info["winner"]) or results
                 break
@@ -56,7 +59,9 @@ def leads(games: Sequence[Sequence[Score]]) -> list[float] | None:
     if not games:
         return None
     if any(own.result is not None for game in games for own in game):
-        ranks = [[-np.inf if own.result is None else own.result for own in game] for game in games]
+        ranks = [
+            [_WORDS["draw"] if own.result is None else own.result for own in game] for game in games
+        ]
     elif _are_opposed(games):
         ranks = [[own.mean for own in game] for game in games]
     else:

@@ -99,3 +99,5 @@ def test_an_unknown_name_gets_a_suggestion():
     for name, meant in (("vmas:balanse", "balance"), ("pgx:connect4", "connect_four")):
         with pytest.raises(SettingError, match=meant):
             make(name)
+    with pytest.raises(SettingError, match="n_agnets"):
+        make("vmas:balance", n_agnets=2)

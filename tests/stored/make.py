@@ -16,7 +16,7 @@ from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 import rllib_ext
-from rllib_ext.envs.tasks import Homing, KeyHolder
+from rllib_ext.envs.tasks import Gusts, Heist, Homing, KeyHolder, Sorting
 from tests.models import own
 from tests.rllib.test_training import EVERYTHING
 from tests.stored.tasks import Orders, questions
@@ -66,6 +66,9 @@ CONFIGS = {
     "sac": replaying(SACConfig(), Homing, actor_lr=5e-3, critic_lr=5e-3, alpha_lr=2e-2),
     "own_modelv2": ppo(KeyHolder, "torch").training(model={"custom_model": own.Encoding}),
     "own_rlmodule": ppo(KeyHolder, "rlmodule").rl_module(rl_module_spec=RLModuleSpec(own.Module)),
+    "chain_rlmodule": ppo(Heist, "rlmodule"),
+    "for_each_modelv2": ppo(Sorting, "torch"),
+    "critic_rlmodule": ppo(Gusts, "rlmodule"),
     "orders_rlmodule": ppo(Orders, "rlmodule"),
     "orders_modelv2": ppo(Orders, "torch"),
 }
@@ -75,6 +78,7 @@ def make_checkpoint(name, folder):
     config = CONFIGS[name].env_runners(num_env_runners=0, num_envs_per_env_runner=16)
     config.training(gamma=0).debugging(seed=0)
     options = {} if name.startswith("own") else {"width": 8, "mask_order": "sorted"}
+    options |= {"critic": "state"} if name.startswith("critic") else {}
     algo = rllib_ext.configure(config, **options).build_algo()
     for _ in range(1 if name.startswith("orders") else 14):
         result = algo.train()
