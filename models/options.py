@@ -20,7 +20,7 @@ from rllib_ext.ragged.spaces import describe
 from rllib_ext.ragged.steps import MAX_HISTORY
 from rllib_ext.validation import Positive, Text, validate
 
-from .context import Surroundings, context_of, with_context
+from .surroundings import Surroundings, surroundings_of, with_surroundings
 
 #: Of checkpoints. It covers the options, the names and meaning of weights, and pickled class names.
 FORMAT_VERSION = 2
@@ -149,8 +149,8 @@ class Options:
 
     def surroundings(self, space: Any) -> dict[str, Any]:
         """As plain data, what the critic and the agents' ids add to the observations of `space`."""
-        context = context_of(space)
-        if (self.critic == "state" and not context.state) or (self.agent_id and not context.agents):
+        known = surroundings_of(space)
+        if (self.critic == "state" and not known.state) or (self.agent_id and not known.agents):
             raise SettingError(
                 "The options critic='state' and 'agent_id' need rllib_ext.configure, "
                 "and must be the same for all policies."
@@ -160,8 +160,8 @@ class Options:
         )
         return {
             "whole": whole and whole.schema(),
-            "state": context.state if self.critic == "state" else None,
-            "agents": list(context.agents) * self.agent_id,
+            "state": known.state if self.critic == "state" else None,
+            "agents": list(known.agents) * self.agent_id,
         }
 
     def critic_layout(self, layout: Layout, surroundings: Mapping[str, Any]) -> CriticLayout | None:
@@ -239,7 +239,7 @@ def with_spaces(config: Mapping[str, Any], observations: Any, actions: Any) -> d
     if options.critic or options.critic_only or options.agent_id:
         if earlier := config[STORED].get("surroundings"):  # The weights were made for those.
             known = Surroundings(earlier["state"], tuple(earlier["agents"]))
-            observations = with_context(observations, known)
+            observations = with_surroundings(observations, known)
         config[STORED]["surroundings"] = options.surroundings(observations)
     config[STORED]["actions"] = to_schema(options.actions(actions, layout).root)
     return config

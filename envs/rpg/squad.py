@@ -1,17 +1,14 @@
 """The RPG for one commander, who gives each member of a squad an order."""
 
-from collections.abc import Mapping
 from itertools import chain, compress
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, Sequence
-from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import batch_space
 
 from rllib_ext.ragged import Chain, Columns, ForEach, Select
 
-from .picture import draw
+from .batched import BatchedRPG
 from .rules import (
     EDGE,
     MAX_ITEMS,
@@ -19,34 +16,25 @@ from .rules import (
     MOVES,
     POTION_HEALING,
     REACH,
-    Games,
     Item,
     damage,
 )
-from .single import METADATA, render_mode_of
 from .teams import WINNING_BONUS
 
 #: The seats of the commander's squad, and of its foes.
 _SIDES = slice(0, None, 2), slice(1, None, 2)
 
 
-class SquadRPG(VectorEnv[Any, Any, Any]):
+class SquadRPG(BatchedRPG):
     """Two mirrored squads of two to four fight, and `squad_commander` leads the other.
 
     A member either `attacks`, which is to close in on its `foe` and strike it, or makes its `move`
     and strikes nobody. The squad with more health left wins, as the last info's `won` says.
     """
 
-    metadata = {**METADATA, "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
+    _hero = None
 
-    def __init__(
-        self,
-        config: Mapping[str, Any] | None = None,
-        num_envs: int = 1,
-        render_mode: str | None = None,
-    ) -> None:
-        self.render_mode = render_mode_of(config, render_mode, "num_envs")
-        self.num_envs = (config or {}).get("num_envs", num_envs)
+    def _spaces(self) -> tuple[Any, Any]:
         player = Dict(
             health=Box(0, 1, ()),
             items=Box(0, MAX_ITEMS, (len(Item),)),
@@ -56,20 +44,12 @@ class SquadRPG(VectorEnv[Any, Any, Any]):
         )
         players = Sequence(player, stack=True)
         order = Chain(attacks=Discrete(2), foe=Select("foes"), move=Discrete(len(MOVES)))
-        self.single_observation_space = Dict(
-            foes=players, squad=players, turn=Box(0, MAX_TURNS, ())
+        return Dict(foes=players, squad=players, turn=Box(0, MAX_TURNS, ())), ForEach(
+            "squad", order
         )
-        self.single_action_space = ForEach("squad", order)
-        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
-        self.action_space = batch_space(self.single_action_space, self.num_envs)
-        self.games = Games(self.num_envs)
-        self._over = np.zeros(self.num_envs, bool)
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Columns, Any]:
-        super().reset(seed=seed)
-        self.games.deal_battles(np.arange(self.num_envs), self.np_random)
-        self._over[:] = False
-        return self._observe(), {}
+    def _deal(self, games: np.ndarray) -> None:
+        self.games.deal_battles(games, self.np_random)
 
     def step(self, actions: Any) -> tuple[Columns, Any, Any, Any, dict[str, Any]]:
         games, before, over = self.games, self._lead(), self._over
@@ -78,13 +58,9 @@ class SquadRPG(VectorEnv[Any, Any, Any]):
         ends = (games.turn >= MAX_TURNS) | (games.team_health(0) * games.team_health(1) == 0)
         self._over = ends & ~over
         rewards = (lead - before + WINNING_BONUS * np.sign(lead) * ends) * ~over
-        games.deal_battles(np.flatnonzero(over), self.np_random)
+        self._deal(np.flatnonzero(over))
         infos = {"won": lead > 0, "_won": self._over} if self._over.any() else {}
         return self._observe(), rewards, self._over, np.zeros_like(over), infos
-
-    def render(self) -> Any:
-        games = range(self.num_envs)
-        return tuple(draw(self.games, game) for game in games) if self.render_mode else None
 
     def _orders(self, actions: Any) -> tuple[np.ndarray, np.ndarray]:
         """Each player's move, and the seat of the foe that it attacks, or -1."""

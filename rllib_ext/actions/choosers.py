@@ -127,7 +127,7 @@ class Pick(Single):
 
     def offer(self, run: Pass, deciders: Deciders, mask: Tensor | None) -> Offer:
         ops = run.ops
-        lengths = ops.reshape(deciders.numbers * 0, (-1, 1)) + ops.constant(self.part.counts)
+        lengths = ops.reshape(deciders.numbers * 0, (-1, 1)) + ops.constant(self.part.counts.copy())
         segments = ops.segments(ops.reshape(lengths, (-1,)), deciders.count * self.part.width)
         return Offer(
             segments, segments.position, None if mask is None else ops.reshape(mask, (-1,))

@@ -188,15 +188,7 @@ class ActionLayout:
         return found
 
     def _join(self, leaves: Sequence[list[Any]], count: int, plain: bool = False) -> list[Any]:
-        by_path = dict(zip(self.paths, leaves, strict=True))
-
-        def join(node: Node, path: Path) -> list[Any]:
-            if not isinstance(node, Record):
-                return by_path[path]
-            fields = [join(field, (*path, key)) for key, field in node.children().items()]
-            return node.join(fields, count, plain)
-
-        return join(self.root, ())
+        return _joined(self.root, (), dict(zip(self.paths, leaves, strict=True)), count, plain)
 
     def stack(self, actions: Sequence[Any]) -> list[Any]:
         """The inverse of `split`. Raises `BadValue` for an action that is not in the space."""
@@ -247,3 +239,14 @@ def declared_leaves(
     for key in fields if in_columns else node.declared or fields:
         if key in fields:
             yield from declared_leaves(fields[key], (*path, key), in_columns)
+
+
+def _joined(
+    node: Node, path: Path, leaves: Mapping[Path, list[Any]], count: int, plain: bool
+) -> list[Any]:
+    if not isinstance(node, Record):
+        return leaves[path]
+    fields = [
+        _joined(own, (*path, key), leaves, count, plain) for key, own in node.children().items()
+    ]
+    return node.join(fields, count, plain)

@@ -15,7 +15,7 @@ from ray.tune.registry import ENV_CREATOR, _global_registry
 import rllib_ext.envs as bundled
 from rllib_ext.envs.agents_vector import AgentsVectorEnv
 from rllib_ext.errors import SettingError, SpaceError, suggestion
-from rllib_ext.models.context import Surroundings, with_context
+from rllib_ext.models.surroundings import Surroundings, with_surroundings
 from rllib_ext.ragged import Layout
 from rllib_ext.rollout.agents_vector import AgentsVectorGroup
 from rllib_ext.rollout.groups import EnvGroup, EnvSettings
@@ -262,7 +262,7 @@ def policy_spaces(env: Any, config: Any, policy_for: Callable[[Any], str]) -> di
                 f"No agent maps to the policy {policy_id!r}, and agents' spaces differ. Give its "
                 "PolicySpec an observation_space and an action_space."
             )
-        result[policy_id] = (with_context(observations, surroundings), actions)
+        result[policy_id] = (with_surroundings(observations, surroundings), actions)
     return result
 
 

@@ -125,7 +125,7 @@ class Recipe:
         else:
             batch = self._batch(self.in_all * fragment * -(-least // (self.in_all * fragment)))
         each = batch // max(self._given("num_learners", 0), 1)
-        rows = each * self.probe.agents
+        rows = each * (self.probe.agents if self.config.is_multi_agent else 1)
         if "minibatch_size" in self.given and (self.config.minibatch_size or 0) > rows:
             batch = self._batch(self.config.minibatch_size * _MINIBATCHES)
         minibatch = min(max(self.minibatch, rows // (4 * _MINIBATCHES)), rows)

@@ -162,7 +162,7 @@ def test_vtrace_keeps_the_value_of_a_fragments_last_observation(build, algorithm
     learner, losses = algo.learner_group._learner, []
     module = learner.module["default_policy"]
     module.compute_values = lambda batch, embeddings: 2 + 0 * embeddings.sum(-1)
-    learner.metrics.log_dict = lambda values, **_: losses.append(values.get("vf_loss"))
+    learner.metrics.log_dict = lambda values, **_: losses.append(values)
     learner._update(
         dict(
             learner._make_batch_if_necessary(
@@ -170,4 +170,4 @@ def test_vtrace_keeps_the_value_of_a_fragments_last_observation(build, algorithm
             ).policy_batches
         )
     )
-    assert losses[0] < 1e-10
+    assert next(own["vf_loss"] for own in losses if "vf_loss" in own) < 1e-10

@@ -25,6 +25,7 @@ from rllib_ext import (
 from rllib_ext.envs.tasks import ROUNDS, Heist, Sorting
 from rllib_ext.errors import InputError
 from rllib_ext.models import ActionHead, EntityEncoder
+from rllib_ext.models.encoder.structured_head import clipping
 from tests.models import own
 from tests.rllib.test_training import LSTM
 from tests.structured import Army, Checked, Legacy
@@ -190,3 +191,19 @@ def test_rllibs_own_way_to_an_action_is_refused(build):
     algo = build(configure(config_for("modelv2", Sorting)))
     with pytest.raises(InputError, match=rllib_ext.compute_actions.__name__):
         algo.compute_single_action(Sorting().reset()[0])
+
+
+@pytest.mark.parametrize("stack", STACKS)
+def test_ppo_clips_each_entitys_ratio_by_the_configs_limit(build, monkeypatch, stack):
+    algo, limits = build(configure(config_for(stack, Sorting, clip_param=0.125))), []
+    monkeypatch.setattr(
+        "rllib_ext.rllib.structured.clipping",
+        lambda advantages, limit: limits.append(limit) or clipping(advantages, limit),
+    )
+    algo.train()
+    assert limits == [0.125] * 4
+
+
+def test_a_modelv2_of_the_users_own_may_be_given_an_lstm(build):
+    config = config_for("modelv2", Bounded, model={"custom_model": own.Flat, **LSTM})
+    train_until_changed(build(configure(config)))

@@ -11,8 +11,8 @@ from ray.rllib.core.rl_module.rl_module import RLModule
 from ray.rllib.utils import metrics as keys
 
 from rllib_ext.errors import SettingError
-from rllib_ext.models.context import context_of, with_context
 from rllib_ext.models.rl_module import EntityModuleBase
+from rllib_ext.models.surroundings import surroundings_of, with_surroundings
 from rllib_ext.rollout.history import history_for
 from rllib_ext.rollout.return_scale import ReturnScale
 from rllib_ext.rollout.samplers import ModelSampler
@@ -88,7 +88,7 @@ class RLModuleStack(ApiStack):
         module = RLModule.from_checkpoint(str(path))
         if spaces and isinstance(module, EntityModuleBase):
             state, arguments = module.get_state(), module.get_ctor_args_and_kwargs()[1]
-            seen = with_context(spaces[0], context_of(module.observation_space))
+            seen = with_surroundings(spaces[0], surroundings_of(module.observation_space))
             module = type(module)(
                 **arguments | {"observation_space": seen, "action_space": spaces[1]}
             )

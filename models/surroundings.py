@@ -16,12 +16,12 @@ class Surroundings(NamedTuple):
     agents: tuple[str, ...] = ()
 
 
-def with_context(space: Any, context: Surroundings) -> Any:
-    if any(context):
+def with_surroundings(space: Any, known: Surroundings) -> Any:
+    if any(known):
         space = copy(space)
-        setattr(space, _ATTRIBUTE, tuple(context))
+        setattr(space, _ATTRIBUTE, tuple(known))
     return space
 
 
-def context_of(space: Any) -> Surroundings:
+def surroundings_of(space: Any) -> Surroundings:
     return Surroundings(*getattr(space, _ATTRIBUTE, ()))
