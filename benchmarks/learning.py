@@ -97,7 +97,6 @@ _EXPERIMENTS = {
     "binpack_ppo": [_MANY, _BEST, f"{_MANY} --random", f"{_MANY} --heuristic"],
     "archers_ppo": ["--episodes 200", "--episodes 200 --random"],
     "tictactoe_self_play": ["--episodes 5000 --opponent random"],
-    "connect_four_self_play": ["--episodes 2000 --opponent bot"],
     "knapsack_ppo": [
         _MANY,
         _BEST,

@@ -6,6 +6,7 @@ import pytest
 
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["RLLIB_TEST_NO_JAX_IMPORT"] = "1"  # It would cost each worker seconds.
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 # Or parallel test processes would race to write one into the home folder.
 os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)

@@ -15,7 +15,12 @@ from rllib_ext.local_ray import start_local_ray, usable_cores
 
 Resources = Mapping[str, float]
 #: Passed on to every process of the run.
-_VARIABLES = ("RLLIB_TEST_NO_TF_IMPORT", "TF_CPP_MIN_LOG_LEVEL", "PYGAME_HIDE_SUPPORT_PROMPT")
+_VARIABLES = (
+    "RLLIB_TEST_NO_TF_IMPORT",
+    "RLLIB_TEST_NO_JAX_IMPORT",
+    "TF_CPP_MIN_LOG_LEVEL",
+    "PYGAME_HIDE_SUPPORT_PROMPT",
+)
 
 
 def connect(

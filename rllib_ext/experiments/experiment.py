@@ -36,7 +36,8 @@ class Experiment:
 
 
 def skip_unused_tensorflow(config: Mapping[str, Any]) -> None:
-    """RLlib loads TensorFlow if it is installed, which costs each process seconds."""
+    """RLlib loads TensorFlow if it is installed, which costs each process seconds. So with JAX."""
+    os.environ.setdefault("RLLIB_TEST_NO_JAX_IMPORT", "1")
     if config.get("framework", "torch") == "torch" and "ray.rllib" not in sys.modules:
         os.environ.setdefault("RLLIB_TEST_NO_TF_IMPORT", "1")
 

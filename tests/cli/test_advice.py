@@ -105,6 +105,7 @@ def test_learning_is_judged_by_its_figures(change, gain, floats, expected):
     assert on_learning(history, "p", floats).keys() == expected
 
 
+@pytest.mark.slow
 def test_a_policy_that_jumps_is_named_on_modelv2(tmp_path):
     changes = ["enable_rl_module_and_learner=false", "lr=0.3", "clip_param=99", "seed=0"]
     (tmp_path / "mine.yaml").write_text("env: CartPole-v1\nstop: {training_iteration: 6}")

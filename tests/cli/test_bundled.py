@@ -13,6 +13,7 @@ SMALL = ["num_env_runners=0", "num_envs_per_env_runner=4"]
 
 
 @pytest.mark.parametrize("name", sorted(bundled()))
+@pytest.mark.slow
 def test_each_experiment_trains_and_plays(build, name):
     experiment = load(name, SMALL)[0]
     experiment.config |= {

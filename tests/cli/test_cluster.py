@@ -84,6 +84,7 @@ def test_two_learners_and_a_worker_get_the_users_files(cluster, folder):
     assert iterations(folder / "run") == {0: [1, 2]}
 
 
+@pytest.mark.slow
 def test_a_job_runs_trials_under_asha(cluster, folder, tmp_path_factory):
     out = tmp_path_factory.mktemp("storage") / "run"
     # Whichever of the first two is ahead, the third finds the good one's score at the first rung.
@@ -98,6 +99,7 @@ def test_a_job_runs_trials_under_asha(cluster, folder, tmp_path_factory):
     assert good["score"] > bad["score"] + 1
 
 
+@pytest.mark.slow
 def test_pbt_gives_the_weak_trial_the_strong_ones_weights(cluster, folder):
     search = ["lr={grid_search: [3e-3, 1e-7]}", "stop.training_iteration=60"]
     scheduler = "{type: pbt, synch: true, perturbation_interval: 25, quantile_fraction: 0.5}"
@@ -107,6 +109,7 @@ def test_pbt_gives_the_weak_trial_the_strong_ones_weights(cluster, folder):
     assert min(scores) > 4
 
 
+@pytest.mark.slow
 def test_training_goes_on_when_a_node_is_removed(cluster, folder):
     node = cluster.add_node(0, far=1)
     far = ["num_env_runners=1", "num_cpus_per_env_runner=0", "checkpoints.every_s=0"]

@@ -95,6 +95,7 @@ def is_alive(process):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
 
 
+@pytest.mark.slow
 def test_a_bad_observation_on_a_worker_is_one_message(folder):
     changes = ["num_env_runners=1", "env_config.breaks_at=100"]
     assert "colour" in run(folder, *ENDLESS, *changes, status=1).splitlines()[-1]

@@ -129,6 +129,7 @@ def test_set_and_searches_take_names_with_dots():
     assert experiment.config == {"env_config": {"a.b": {"c": 2}}}
 
 
+@pytest.mark.slow
 def test_a_search_over_environments_and_dates_is_checkpointed(folder):
     changes = ["env={grid_search: [game:Game, RPG-v0]}", "env_config={}", "baseline=''"]
     assert (
@@ -144,6 +145,7 @@ def test_a_search_over_environments_and_dates_is_checkpointed(folder):
     }
 
 
+@pytest.mark.slow
 def test_divergence_names_the_last_good_checkpoint_and_damage_is_never_silent(folder):
     out, rates = folder / "run", "lr=[[0, 1e-3], [1024, 1e-3], [1025, 1e38], [9999, 1e38]]"
     arguments = [*ENDLESS, rates, "checkpoints.every_s=0"]
@@ -159,6 +161,7 @@ def test_divergence_names_the_last_good_checkpoint_and_damage_is_never_silent(fo
     assert (out / "report.html").read_bytes() == report
 
 
+@pytest.mark.slow
 def test_failures_show_in_the_progress_line_and_the_report_and_keep_counts_on(folder):
     (folder / "game.py").write_text(
         (folder / "game.py")
@@ -189,6 +192,7 @@ def test_failures_show_in_the_progress_line_and_the_report_and_keep_counts_on(fo
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
+@pytest.mark.slow
 def test_a_run_is_saved_when_its_pipe_or_terminal_goes(folder, number):
     with started(folder, *ENDLESS) as process:
         next(line for line in process.stdout if line.startswith("iteration"))
@@ -198,6 +202,7 @@ def test_a_run_is_saved_when_its_pipe_or_terminal_goes(folder, number):
     assert iterations(folder / "run")[0] and (folder / "run" / "report.html").exists()
 
 
+@pytest.mark.slow
 def test_no_process_outlives_a_killed_command(folder):
     with started(folder, *ENDLESS) as process:
         next(line for line in process.stdout if line.startswith("iteration"))

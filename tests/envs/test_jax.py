@@ -35,6 +35,7 @@ def make(name, copies=4, **config):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_each_suite_trains_by_name_and_compiles_once(build, name):
     algo = build(configure(config_for("rlmodule", name, num_envs_per_env_runner=4)))
     train_until_changed(algo)
@@ -42,6 +43,7 @@ def test_each_suite_trains_by_name_and_compiles_once(build, name):
     assert algo.env_runner.env.envs[0]._step._cache_size() == 1
 
 
+@pytest.mark.slow
 def test_modelv2_and_seeds_that_differ_between_workers(build):
     config = config_for(
         "modelv2", "gymnax:CartPole-v1", num_envs_per_env_runner=2, num_env_runners=2
@@ -71,7 +73,7 @@ def test_mistakes_are_named():
         make("jumanji:Knapsack-v1", colour=1)
     code = (
         "import sys; sys.modules['jax'] = None; from rllib_ext import envs; "
-        "envs.make_jax('gymnax:A', {}, 1)"
+        "envs.make_batched('gymnax:A', {}, 1)"
     )
     assert (
         "the `jax` extra"

@@ -22,6 +22,7 @@ def test_highway_env_as_a_table(build):
     assert algo.get_module().network.layout.names == ("obs", "obs.#", "obs[]")
 
 
+@pytest.mark.slow
 def test_minigrid_with_its_image_and_its_mission(build):
     from minigrid.core.mission import MissionSpace
 

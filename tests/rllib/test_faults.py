@@ -32,6 +32,7 @@ def worker_weights(worker):
 
 
 @pytest.mark.parametrize("stack", STACKS)
+@pytest.mark.slow
 def test_training_goes_on_with_current_weights_and_whole_steps(build, tmp_path, stack):
     order = tmp_path / "order"
     settings = {"sample_timeout_s": 3, "delay_between_env_runner_restarts_s": 0}
@@ -56,6 +57,7 @@ def test_training_goes_on_with_current_weights_and_whole_steps(build, tmp_path, 
             np.testing.assert_array_equal(value, learned["default_policy"][name])
 
 
+@pytest.mark.slow
 def test_tensorflow_needs_no_step_on_a_remote_worker(build):
     algo = build(configure(config_for("tf2", Counting, num_env_runners=1, eager_tracing=True)))
     assert algo.train()["env_runners"]["episode_return_mean"] == 4

@@ -310,6 +310,7 @@ class Seeds(Counting):
         return super().reset(seed=seed)
 
 
+@pytest.mark.slow
 def test_seeds_of_modelv2_workers_never_overlap(build):
     config = config_for("modelv2", Seeds, num_env_runners=2, num_envs_per_env_runner=1100)
     seeds = build(configure(config)).env_runner_group.foreach_env(lambda env: env.first_seed)

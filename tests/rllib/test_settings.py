@@ -51,6 +51,7 @@ def test_other_mistakes_are_refused(build):
 
 
 @pytest.mark.parametrize("stack", STACKS)
+@pytest.mark.slow
 def test_a_mistake_found_on_a_remote_worker_reaches_the_driver(build, stack):
     with pytest.raises(SpaceError, match="names 'nothing'"):
         build(configure(config_for(stack, Scripted, num_env_runners=1), ignore=["nothing"]))

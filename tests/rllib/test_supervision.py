@@ -70,6 +70,7 @@ class Slow(Counting):
 @pytest.mark.parametrize(
     ("stack", "algorithm"), [("rlmodule", "PPO"), ("modelv2", "PPO"), ("rlmodule", "IMPALA")]
 )
+@pytest.mark.slow
 def test_an_environment_that_is_slower_than_the_timeout_just_trains(build, stack, algorithm):
     settings = {"num_env_runners": 1, "num_envs_per_env_runner": 2, "sample_timeout_s": 1}
     config = config_for(stack, Slow, algorithm, {"step": 0.035, "first_reset": 1.7}, **settings)
@@ -80,6 +81,7 @@ def test_an_environment_that_is_slower_than_the_timeout_just_trains(build, stack
     assert algo.config.sample_timeout_s == 1
 
 
+@pytest.mark.slow
 def test_an_environment_that_always_hangs_is_an_error(build, monkeypatch):
     monkeypatch.setattr("rllib_ext.rllib.supervisor._MOST_TRIES", 1)
     config = config_for(
@@ -90,6 +92,7 @@ def test_an_environment_that_always_hangs_is_an_error(build, monkeypatch):
 
 
 @pytest.mark.parametrize("stack", STACKS)
+@pytest.mark.slow
 def test_errors_on_a_worker_are_counted_with_the_first_traceback(build, stack):
     config = config_for(stack, Counting, env_config={"at": 30, "fault": "raise"}, num_env_runners=1)
     algo = build(configure(config))
@@ -105,6 +108,7 @@ class Buggy(RLlibCallback):
         raise KeyError("my callback's bug")
 
 
+@pytest.mark.slow
 def test_a_callback_that_always_raises_on_a_worker_is_an_error(build):
     config = config_for("rlmodule", Counting, num_env_runners=1).callbacks(Buggy)
     with pytest.raises(InputError, match=r"(?s)keeps failing.*my callback's bug"):
@@ -149,6 +153,7 @@ def open_to_others():
 @pytest.mark.parametrize(
     ("algorithm", "learners"), [("PPO", 2), ("APPO", 1), ("IMPALA", 1), ("DQN", 1), ("SAC", 1)]
 )
+@pytest.mark.slow
 def test_every_algorithm_listens_on_loopback_alone(build, algorithm, learners):
     algo = build(configure(config_for("rlmodule", Counting, algorithm, num_learners=learners)))
     train_until_changed(algo)

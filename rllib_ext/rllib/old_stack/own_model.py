@@ -87,6 +87,8 @@ class OwnModel(ModelV2):
             space = _preprocessed(space, feeder)
         if feeder.actions.is_structured:
             num_outputs = INPUTS
+            # RLlib's LSTM fails on the real space. It follows the model, so the head is added here.
+            actions = Box(-1, 1, (1,)) if model_config.get("use_lstm") else actions
         model = ModelCatalog.get_model_v2(space, actions, num_outputs, own_config, framework, name)
         if not isinstance(model, ModelV2):
             raise SettingError(f"The custom_model {type(model).__name__} must be a ModelV2.")

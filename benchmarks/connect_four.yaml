@@ -5,6 +5,6 @@ self_play:
   sides: [player_0, player_1]
   evaluate_only: [bot]
 heuristics:
-  bot: rllib_ext.envs.connect_four:win_or_block
+  bot: benchmarks.connect_four:win_or_block
 stop:
   time_total_s: 600

@@ -1,4 +1,4 @@
-"""A simple player of pgx's Connect Four."""
+"""A simple player of Connect Four, for `rllib-ext train benchmarks/connect_four.yaml`."""
 
 from typing import Any
 
