@@ -40,6 +40,7 @@ class EncoderOptions(TypedDict, total=False):
     ignore: Sequence[str]
     tables: Mapping[str, Mapping[str, Any]]
     encoders: Mapping[str, Callable[..., Any]]
+    forms: Mapping[str, str | int]
     action_mask_key: str
 
 
@@ -107,6 +108,10 @@ class Options:
         Field(description="true, a part's name, the parts in order, or a mapping to such"),
     ] = False
     encoders: Annotated[Mapping[Any, Callable[..., Any]], _BY_FIELD] = field(default_factory=dict)
+    forms: Annotated[
+        Mapping[str, Literal["attending", "counted", "pooled"] | int],
+        Field(description="a mapping from fields, as docs/warm-start.md shows"),
+    ] = field(default_factory=dict)
     action_mask_key: Text = "action_mask"
     mask_order: Annotated[
         Literal["declared", "sorted"] | None, Field(description="declared or sorted")

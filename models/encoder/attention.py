@@ -17,10 +17,10 @@ class Block:
         self.heads, self.width = heads, width
         self.before_attention = LayerNorm(weights.under("before_attention"), width)
         self.qkv = Linear(weights.under("qkv"), width, 3 * width, gain=1.0)
-        self.mix = Linear(weights.under("mix"), width, width, gain=0.25)
+        self.mix = Linear(weights.under("mix"), width, width, gain=0.25, added=True)
         self.before_dense = LayerNorm(weights.under("before_dense"), width)
         self.expand = Linear(weights.under("expand"), width, 2 * width)
-        self.contract = Linear(weights.under("contract"), 2 * width, width, gain=0.25)
+        self.contract = Linear(weights.under("contract"), 2 * width, width, gain=0.25, added=True)
 
     def __call__(self, ops: Ops, x: Tensor, segments: Segments) -> Tensor:
         qkv = self.qkv(ops, self.before_attention(ops, x))

@@ -13,6 +13,7 @@ from rllib_ext.ragged.paths import ROWS, Path, column_name
 from rllib_ext.ragged.tables import Table
 
 from ..options import Options
+from .axes import Axis
 from .forward_pass import Field
 from .graphs import MessagePassing
 from .leaves import Coded, Image, Scaled, Unscaled, UsersOwn, image_shape
@@ -24,8 +25,15 @@ from .weights import Weights
 
 class Builder:
     def __init__(
-        self, layout: Layout, options: Options, weights: Weights, skip: Collection[Path]
+        self,
+        layout: Layout,
+        options: Options,
+        weights: Weights,
+        skip: Collection[Path],
+        root: str = "obs",
     ) -> None:
+        """`root` begins the names of fields in labels and in the option `forms`."""
+        self.root = root
         self.layout, self.options, self.weights, self.skip = layout, options, weights, skip
         #: Those in no other list: the entities that attend to each other.
         self.outer_lists: list[Pooled] = []
@@ -38,8 +46,10 @@ class Builder:
         self.users_own: list[UsersOwn] = []
         #: The lists that are only counted.
         self.bags: dict[Path, Bag] = {}
-        #: By any other list, the width of a row's fields.
-        self.row_widths: dict[Path | None, int] = {}
+        #: By any other list, a row's fields.
+        self.row_axes: dict[Path | None, Axis] = {}
+        #: By the path of a text's characters.
+        self._alphabets: dict[Path, str] = {}
         self._factories = {
             layout.find(name, Leaf, "The option 'encoders'")[0]: factory
             for name, factory in options.encoders.items()
@@ -53,13 +63,14 @@ class Builder:
         """The encoders whose outputs, side by side, stand for `node`."""
         if path in self.skip or (isinstance(node, Leaf) and not node.size):
             return []
-        weights = self.weights.under(column_name(path))
+        weights = self.weights.under(column_name(path), column_name(path, self.root))
         if path in self._factories:
-            self.users_own.append(UsersOwn(path, self._factories[path](node, weights)))
+            encoder = self._factories[path](node, weights)
+            self.users_own.append(UsersOwn(weights, path, node, encoder))
             fields: list[Field] = [self.users_own[-1]]
         else:
             fields = self._encode(node, path, weights)
-        self.row_widths |= {own.path: own.row.width for own in fields if isinstance(own, Pooled)}
+        self.row_axes |= {own.path: own.row.axis for own in fields if isinstance(own, Pooled)}
         if isinstance(node, Leaf | ListNode | Network):
             own_path = (*path, "nodes") if isinstance(node, Network) else path
             self.described[own_path] = f"{type(fields[0]).__name__}, {fields[0].width} wide"
@@ -82,25 +93,29 @@ class Builder:
 
     @_encode.register
     def _categories(self, node: Categories, path: Path, weights: Weights) -> list[Field]:
-        return [Coded(weights, path, node, self.options.width)]
+        least = form if isinstance(form := self.options.forms.get(weights.field), int) else 0
+        alphabet = self._alphabets.get(path, "")
+        return [Coded(weights, path, node, self.options.width, least, alphabet)]
 
     @_encode.register
     def _flags(self, node: Flags, path: Path, weights: Weights) -> list[Field]:
-        return [Unscaled(path, node)]
+        return [Unscaled(weights, path, node)]
 
     @_encode.register
     def _list(self, node: ListNode, path: Path, weights: Weights) -> list[Field]:
         row, row_path, options = node.row_node, (*path, ROWS), self.options
         plain = not isinstance(node, Characters | Table) and row_path not in self._factories
-        is_inner = plain and ROWS in path
+        is_inner, form = plain and ROWS in path, options.forms.get(weights.field)
         if (
             is_inner
             and isinstance(row, Categories)
             and not row.shape
-            and row.counts <= Bag.MAX_KINDS
+            and (form == "counted" or (form is None and row.counts <= Bag.MAX_KINDS))
         ):
-            self.bags[path] = Bag(weights, path, int(row.counts), options.position)
+            self.bags[path] = Bag(weights, path, row, options.position)
             return [self.bags[path]]
+        if isinstance(node, Characters):
+            self._alphabets[row_path] = node.alphabet
         fields = self.fields(row, row_path)
         if isinstance(node, Characters):
             fields = [Trigrams(path, fields[0])]
@@ -126,7 +141,7 @@ class Builder:
             if not lists or given < 0:
                 raise SpaceError(f"{name} cannot be relative to row {given}: it has no such row.")
             self.origins[field.path] = f"row {given}"
-            return Relative(field, Origin(field.path, lists[-1], given), lists[-1:])
+            return Relative(field, Origin(field.path, lists[-1], given), lists[-1:], f"row {given}")
         path, leaf = self.layout.find(given, Numbers, "The option 'relative'")
         shared, origin = _enclosing_lists(path), Origin(path)
         self.origins[field.path] = column_name(path)
@@ -138,7 +153,7 @@ class Builder:
                 f"{name} cannot be relative to {column_name(path)}. The origin needs the same "
                 "size, and may lie in at most one list that the field is not in."
             )
-        return Relative(field, origin, lists[len(shared) :])
+        return Relative(field, origin, lists[len(shared) :], self.origins[field.path])
 
 
 def _enclosing_lists(path: Path) -> list[Path]:

@@ -9,6 +9,7 @@ from rllib_ext.ragged.paths import ROWS, Path
 from rllib_ext.ragged.records import Record
 
 from ..options import Options
+from .axes import Axis
 from .builder import Builder
 from .forward_pass import ForwardPass
 from .lists import Joined, Ones
@@ -25,9 +26,9 @@ class Critic:
     """
 
     def __init__(
-        self, layout: CriticLayout, options: Options, features: int, weights: Weights
+        self, layout: CriticLayout, options: Options, features: Axis, weights: Weights
     ) -> None:
-        """`features` is the width of the policy's."""
+        """`features` are the policy's."""
         self.layout, self.users_encoders = layout, list[Any]()
         mask, self.hidden, self.shared = (options.action_mask_key,), None, None
         unseen = [mask, *options.unseen_origins(layout.whole)]
@@ -36,23 +37,24 @@ class Critic:
             root, hiding = layout.whole.root, {own.path[:1] for own in layout.hidden}
             keys = root.children() if isinstance(root, Record) else ()
             skip = [*unseen, *((key,) for key in keys if (key,) not in hiding)]
-            self.hidden = self._encoder(layout.whole, options, weights.under("hidden"), skip)
-            features += self.hidden.width
+            self.hidden = self._encoder(layout.whole, options, weights.under("hidden"), skip, "obs")
+            features += self.hidden.axis
         if layout.shared:
             skip = [(ROWS, *path) for path in unseen] if layout.is_team else []
             plain = replace(options, relative={}, encoders={})
             own = options if layout.is_team else plain
-            self.shared = self._encoder(layout.shared, own, weights.under("shared"), skip)
-            self.mix = Linear(weights.under("mix"), self.shared.width, _WIDTH, gain=1.0)
+            name = "team" if layout.is_team else "state"
+            self.shared = self._encoder(layout.shared, own, weights.under("shared"), skip, name)
+            self.mix = Linear(weights.under("mix"), self.shared.axis, _WIDTH, gain=1.0, added=True)
         self.first = Linear(weights.under("first"), features, _WIDTH, gain=1.0)
         self.norm = LayerNorm(weights.under("norm"), _WIDTH)
         self.second = Linear(weights.under("second"), _WIDTH, _WIDTH)
-        self.last = Linear(weights.under("last"), _WIDTH, 1, gain=1e-4)
+        self.last = Linear(weights.under("last"), _WIDTH, 1, gain=1e-4, added=True)
 
     def _encoder(
-        self, layout: Layout, options: Options, weights: Weights, skip: list[Path]
+        self, layout: Layout, options: Options, weights: Weights, skip: list[Path], root: str
     ) -> Joined:
-        builder = Builder(layout, options, weights, skip)
+        builder = Builder(layout, options, weights, skip, f"critic.{root}")
         fields = builder.fields(layout.root, ())
         self.users_encoders += [field.encoder for field in builder.users_own]
         return Joined(fields or [Ones(None)])

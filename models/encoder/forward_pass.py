@@ -9,6 +9,7 @@ from rllib_ext.ragged.paths import Path
 from rllib_ext.ragged.steps import StepLayout
 from rllib_ext.ragged.tensors import TensorColumns
 
+from .axes import Axis
 from .ops import Ops, Tensor
 
 
@@ -56,5 +57,7 @@ class Field(Protocol):
     """Encodes one part of the space as `width` numbers for each row of the enclosing list."""
 
     width: int
+    #: What those numbers stand for.
+    axis: Axis
 
     def __call__(self, forward: ForwardPass) -> Tensor: ...

@@ -21,7 +21,9 @@ class _Round:
         self.half = half = -(-width // 2)
         self.source = Linear(weights.under("source"), width, 2 * half, gain=1.0)
         self.target = Linear(weights.under("target"), width, 2 * half, gain=1.0)
-        self.edge = Linear(weights.under("edge"), edge.width, 2 * half, gain=0.5) if edge else None
+        self.edge = edge and Linear(
+            weights.under("edge"), edge.axis, 2 * half, gain=0.5, added=self.source
+        )
         self.update = Linear(weights.under("update"), 2 * half, width, gain=0.5)
 
     def __call__(
@@ -40,6 +42,8 @@ class _Round:
 
 class MessagePassing(Pooled):
     """The list of a graph's nodes, each of which hears along its edges, in both directions."""
+
+    kind = "a graph"
 
     def __init__(
         self,

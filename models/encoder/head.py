@@ -1,7 +1,10 @@
 """From the backbone's output to the inputs of the action distribution."""
 
 from rllib_ext.actions.choices import FORBIDDEN, Choices
+from rllib_ext.actions.kinds import FloatPart
+from rllib_ext.ragged.paths import column_name
 
+from .axes import LOG_DEVIATIONS, Axis, Segment, as_aspect, coded_part
 from .forward_pass import ForwardPass
 from .ops import Tensor
 from .weights import Weights
@@ -16,6 +19,19 @@ class Head:
         #: What the backbone must output for each part of the action.
         self.inputs = [part.head_inputs(width) for part in choices.actions.parts]
         self.selects = any(restriction.target is not None for restriction in choices.restrictions)
+
+    @property
+    def axis(self) -> Axis:
+        """What the backbone's outputs stand for."""
+        axis: Axis = ()
+        for own, width in zip(self.choices.restrictions, self.inputs, strict=True):
+            if own.target is not None:
+                kind = f"a Select from {column_name(own.target)}"
+                axis += (Segment(own.part.name, kind, counts=width),)
+                continue
+            coded = (coded_part(own.part, self.choices.actions.scales(own.part)),)
+            axis += coded + as_aspect(coded, LOG_DEVIATIONS) * isinstance(own.part, FloatPart)
+        return axis
 
     def logits(self, forward: ForwardPass, outputs: Tensor) -> Tensor:
         """(batch, sum of `inputs`) to (batch, the distribution's inputs)."""

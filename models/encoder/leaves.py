@@ -9,10 +9,11 @@ from rllib_ext.errors import SpaceError
 from rllib_ext.ragged.leaves import Categories, Leaf, Numbers
 from rllib_ext.ragged.paths import ROWS, Path, column_name
 
+from .axes import CATEGORIES, Axis, Segment
 from .forward_pass import ForwardPass
 from .ops import Ops, Tensor
 from .statistics import FLOAT_LIMIT, Row, Statistics
-from .weights import Initial, Linear, Weights
+from .weights import Initial, Linear, Role, Weights
 
 #: More categories than this get a learned embedding in place of a one-hot code.
 MAX_ONE_HOT = 64
@@ -28,10 +29,13 @@ class Scaled:
 
     def __init__(self, weights: Weights, path: Path, statistics: Statistics) -> None:
         self.path, self.width = path, statistics.leaf.size
-        self.name, stored = weights.running(statistics), statistics.leaf.stored_dtype
+        stored = statistics.leaf.stored_dtype
         self.dtype = "float32" if np.can_cast(stored, np.float32) else "float64"
         #: Bytes, such as pixels, have no outliers, and there may be very many.
         self.squashes = stored.itemsize > 1
+        kind = "numbers" if self.squashes else "numbers of one byte"
+        self.axis: Axis = (Segment(weights.field, kind, statistics.leaf.shape),)
+        self.name = weights.running(statistics, self.axis)
 
     def __call__(self, forward: ForwardPass) -> Tensor:
         return self.standardized(forward, self.read(forward, self.path))
@@ -64,8 +68,9 @@ class Scaled:
 class Unscaled:
     """Flags, as they are."""
 
-    def __init__(self, path: Path, leaf: Leaf) -> None:
+    def __init__(self, weights: Weights, path: Path, leaf: Leaf) -> None:
         self.path, self.width = path, leaf.size
+        self.axis: Axis = (Segment(weights.field, "flags", leaf.shape),)
 
     def __call__(self, forward: ForwardPass) -> Tensor:
         return forward.ops.cast(
@@ -76,7 +81,16 @@ class Unscaled:
 class Coded:
     """Categories: one-hot where there are few, and embedded where there are many."""
 
-    def __init__(self, weights: Weights, path: Path, leaf: Categories, width: int) -> None:
+    def __init__(
+        self,
+        weights: Weights,
+        path: Path,
+        leaf: Categories,
+        width: int,
+        least: int = 0,
+        alphabet: str = "",
+    ) -> None:
+        """The branches of an embedding share `width`, but each has at `least` so many numbers."""
         counts = leaf.counts.ravel()
         self.path, self.branches, total = path, len(counts), int(counts.sum())
         if total > MAX_CATEGORIES:
@@ -86,12 +100,16 @@ class Coded:
             )
         self.offsets = weights.constant("offsets", counts.cumsum() - counts, "int64")
         self.table, self.width = None, total
+        segment = Segment(weights.field, CATEGORIES, leaf.shape, counts, leaf.starts, alphabet)
         if counts.max() > MAX_ONE_HOT:
-            each = max(width // self.branches, 4)
+            each = max(width // self.branches, 4, least)
             self.table = weights.add("embedding", Initial((total, each), 0.5))
             self.width = self.branches * each
+            table = weights.declare(Role(self.table, inputs=(segment,)))
+            segment = replace(segment, embedding=(table, each))
         elif self.branches == 1:
             self.table = weights.constant("one_hot", np.eye(total))
+        self.axis: Axis = (segment,)
 
     def __call__(self, forward: ForwardPass) -> Tensor:
         ops = forward.ops
@@ -142,6 +160,8 @@ class Image:
             height, across, channels = -(-height // stride), -(-across // stride), outputs
         self.flat, self.width = height * across * channels, 4 * width
         self.dense = Linear(weights.under("dense"), self.flat, self.width)
+        kind = f"an image shaped {leaf.shape}"
+        self.axis: Axis = (Segment(weights.field, kind, counts=self.width),)
 
     def __call__(self, forward: ForwardPass) -> Tensor:
         ops = forward.ops
@@ -156,9 +176,12 @@ class Image:
 class UsersOwn:
     """An encoder from the option `encoders`."""
 
-    def __init__(self, path: Path, encoder: Any) -> None:
+    def __init__(self, weights: Weights, path: Path, leaf: Any, encoder: Any) -> None:
         self.path, self.encoder = path, encoder
         self.width = int(encoder.width)
+        kind = f"a {leaf.shape} array for {type(encoder).__name__}, of the option 'encoders'"
+        self.axis: Axis = (Segment(weights.field, kind, counts=self.width),)
+        weights.users_own[weights.label] = encoder
 
     def __call__(self, forward: ForwardPass) -> Tensor:
         return self.encoder(forward.ops, forward.column(self.path))

@@ -1,15 +1,18 @@
 """Encoders of records and lists."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from rllib_ext.errors import SettingError
+from rllib_ext.ragged.leaves import Categories
 from rllib_ext.ragged.paths import ROWS, Path, column_name
 
+from .axes import COUNTED, POOLED, Axis, Segment, as_aspect, joined, unnamed
 from .forward_pass import Field, ForwardPass
 from .ops import Ops, Tensor
-from .weights import Initial, Linear, Weights
+from .weights import Initial, Linear, Role, Weights
 
 #: The leading places of a list that each have a code of their own.
 NAMED_PLACES = 8
@@ -24,12 +27,16 @@ class Joined:
     def __init__(self, fields: Sequence[Field]) -> None:
         self.fields = fields
         self.width = sum(field.width for field in fields)
+        self.axis = joined(field.axis for field in fields)
 
     def parts(self, forward: ForwardPass) -> list[Tensor]:
         return [field(forward) for field in self.fields]
 
     def __call__(self, forward: ForwardPass) -> Tensor:
-        parts = self.parts(forward)
+        return self.join(forward, self.parts(forward))
+
+    @staticmethod
+    def join(forward: ForwardPass, parts: list[Tensor]) -> Tensor:
         return parts[0] if len(parts) == 1 else forward.ops.concat(parts)
 
 
@@ -37,6 +44,7 @@ class Ones:
     """Stands in where a row or an observation has no field, so that every layer has an input."""
 
     width = 1
+    axis = unnamed("ones", width, usual=1.0)
 
     def __init__(self, within: Path | None) -> None:
         self.within = within
@@ -54,6 +62,7 @@ class Place:
     """Where a row stands: a code for each leading place, and a number rising to 1 at the end."""
 
     width = NAMED_PLACES + 1
+    axis = unnamed("place", width)
 
     def __init__(self, weights: Weights, path: Path) -> None:
         self.path = path
@@ -71,6 +80,8 @@ class Place:
 class Pooled:
     """A list: two layers that all rows share, then their maximum, mean and number."""
 
+    kind = POOLED
+
     def __init__(
         self, weights: Weights, path: Path, fields: Sequence[Field], width: int, position: bool
     ) -> None:
@@ -78,7 +89,9 @@ class Pooled:
         self.row = Joined(fields or [Ones(path)])
         self.place = Place(weights, path) if position else None
         muted = Place.width if position else 0
-        self.first = Linear(weights.under("first"), self.row.width + muted, width, _GAIN, muted)
+        self.axis: Axis = (Segment(weights.field, self.kind, counts=self.width),)
+        inputs = self.row.axis + Place.axis * position
+        self.first = Linear(weights.under("first"), inputs, width, _GAIN, muted)
         self.second = Linear(weights.under("second"), width, width, _GAIN)
 
     def embed(self, forward: ForwardPass) -> Tensor:
@@ -105,14 +118,22 @@ class Bag:
     MAX_KINDS = 16
     _ORDER_WIDTH = 8
 
-    def __init__(self, weights: Weights, path: Path, kinds: int, position: bool) -> None:
-        self.path, self.kinds = path, kinds
+    def __init__(self, weights: Weights, path: Path, row: Categories, position: bool) -> None:
+        self.path, self.kinds = path, int(row.counts)
+        kinds, totals = self.kinds, Segment(weights.field, COUNTED, (), row.counts, row.starts)
+        self.axis: Axis = (totals,)
+        #: That of a row's one-hot code.
+        self.row_axis = as_aspect(self.axis, "row")
         self.width = kinds + self._ORDER_WIDTH * position
         self.cells = kinds * (NAMED_PLACES + 1 if position else 1)
         self.order = None
         if position:
             self.totals = weights.constant("totals", np.tile(np.eye(kinds), (NAMED_PLACES + 1, 1)))
             self.order = weights.add("order", Initial((self.cells, self._ORDER_WIDTH)))
+            by_place = replace(totals, shape=(NAMED_PLACES + 1,), aspect=("by place",))
+            weights.declare(Role(self.order, inputs=(by_place,)))
+            order = replace(totals, counts=self._ORDER_WIDTH, starts=0, starts_silent=True)
+            self.axis += as_aspect((order,), "order")
 
     def __call__(self, forward: ForwardPass) -> Tensor:
         ops, segments = forward.ops, forward.segments(self.path)
@@ -134,6 +155,8 @@ class Trigrams:
     def __init__(self, path: Path, character: Field) -> None:
         self.path, self.character = path, character
         self.width = 3 * character.width
+        own = character.axis
+        self.axis: Axis = own + as_aspect(own, "1 before") + as_aspect(own, "2 before")
 
     def __call__(self, forward: ForwardPass) -> Tensor:
         ops, position = forward.ops, forward.segments(self.path).position

@@ -33,6 +33,9 @@ def meaning_of(network: "EntityNetwork") -> dict[str, str]:
     names += ["history"] * (options.history > 1)
     meaning = {f"the option {name!r}": str(getattr(options, name)) for name in names}
     meaning |= {f"the input {name!r}": "present" for name in network.steps.previous}
+    if network.attention and len(network.attention.lists) < len(network.outer_lists):
+        names = [column_name(own.path) for own in network.attention.lists]
+        meaning["the option 'forms'"] = f"attention among {sorted(names)}"
     if network.steps.agents:
         meaning["the option 'agent_id'"] = _short(np.array(network.steps.agents))
     if critic := network.steps.critic:

@@ -13,6 +13,7 @@ from rllib_ext.ragged.steps import AGENT, PREV_REWARD, StepLayout
 
 from ..options import Options
 from .attention import Attention
+from .axes import Axis, Segment, as_aspect, coded_actions, joined, unnamed
 from .builder import Builder
 from .critic import Critic
 from .forward_pass import ForwardPass
@@ -21,7 +22,7 @@ from .last_action import coded_action, coded_width
 from .leaves import signed_log
 from .lists import Joined, Ones, Pooled, one_hot
 from .meaning import meaning_of
-from .ops import Ops, Tensor
+from .ops import Tensor
 from .structured_head import StructuredHead
 from .weights import Weights
 
@@ -77,16 +78,19 @@ class EncoderNetwork(Network):
         self.root = Joined(builder.fields(root, ()) or [Ones(None)])
         self.users_encoders = [field.encoder for field in builder.users_own]
         self.described, self.origins, self.bags = builder.described, builder.origins, builder.bags
-        plain = [own.width for own in self.root.fields if not isinstance(own, Pooled)]
+        plain = [own.axis for own in self.root.fields if not isinstance(own, Pooled)]
+        self.outer_lists = builder.outer_lists
         #: Those of `ForwardPass.fields`.
-        self.field_widths = builder.row_widths | {None: sum(plain)}
+        self.field_axes = builder.row_axes | {None: joined(plain)}
         self.attention = None
         if options.attention_layers:
             if not builder.outer_lists:
                 raise SettingError("The option 'attention_layers' needs a list of entities.")
+            lists = self.outer_lists
+            attending = [own for own in lists if options.forms.get(own.axis[0].name) == "attending"]
             self.attention = Attention(
                 self.weights.under("attention"),
-                builder.outer_lists,
+                attending or lists,
                 options.width,
                 options.attention_layers,
                 options.attention_heads,
@@ -95,6 +99,12 @@ class EncoderNetwork(Network):
     @property
     def width(self) -> int:
         return self.root.width * self.options.history
+
+    @property
+    def axis(self) -> Axis:
+        """What the features stand for."""
+        newest, ages = self.root.axis, range(1, self.options.history)
+        return newest + joined(as_aspect(newest, f"{age} steps ago") for age in ages)
 
     def features(self, forward: ForwardPass) -> Tensor:
         """(batch, width). It leaves each list's encoded rows in `forward`."""
@@ -117,14 +127,7 @@ class EncoderNetwork(Network):
         parts = self.root.parts(forward)
         pairs = zip(self.root.fields, parts, strict=True)
         forward.fields[None] = [part for own, part in pairs if not isinstance(own, Pooled)]
-        return parts[0] if len(parts) == 1 else forward.ops.concat(parts)
-
-    def encode(
-        self, ops: Ops, arrays: Sequence[Tensor], forbidden: Tensor | None = None
-    ) -> tuple[Tensor, ForwardPass]:
-        """As `features`, from a tensor for each column of `steps`."""
-        forward = ForwardPass.of_steps(ops, self.steps, arrays, forbidden)
-        return self.features(forward), forward
+        return self.root.join(forward, parts)
 
 
 class EntityNetwork(EncoderNetwork, ActingNetwork):
@@ -152,7 +155,7 @@ class EntityNetwork(EncoderNetwork, ActingNetwork):
         self.add_choices(choices, sees_action, sees_reward, critic=hidden, agents=agents)
         self.add_head(self)
         self.sees_action, self.sees_reward = sees_action, sees_reward
-        self.critic = hidden and Critic(hidden, options, self.width, self.weights.under("critic"))
+        self.critic = hidden and Critic(hidden, options, self.axis, self.weights.under("critic"))
         if self.critic:
             self.users_encoders = [*self.users_encoders, *self.critic.users_encoders]
 
@@ -160,6 +163,12 @@ class EntityNetwork(EncoderNetwork, ActingNetwork):
     def width(self) -> int:
         last = coded_width(self.actions) * self.sees_action + self.sees_reward
         return super().width + last + len(self.steps.agents)
+
+    @property
+    def axis(self) -> Axis:
+        axis = super().axis + (coded_actions(self.actions) if self.sees_action else ())
+        axis += unnamed("last reward", 1) * self.sees_reward
+        return axis + tuple(Segment(f"the id of {agent}", "flags") for agent in self.steps.agents)
 
     def features(self, forward: ForwardPass) -> Tensor:
         ops, parts = forward.ops, [super().features(forward)]

@@ -1,9 +1,10 @@
 """Numbers measured from an origin: another field, or one row of a list."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rllib_ext.ragged.paths import Path
 
+from .axes import Axis, as_aspect
 from .forward_pass import ForwardPass
 from .leaves import Scaled, signed_log
 from .ops import Tensor
@@ -20,11 +21,17 @@ class Origin:
 
 
 class Relative:
-    """`lists` leads from the origin's level down to the field's, outermost first."""
+    """`lists` leads from the origin's level down to the field's, outermost first.
 
-    def __init__(self, field: Scaled, origin: Origin, lists: list[Path]) -> None:
+    `words` name the origin.
+    """
+
+    def __init__(self, field: Scaled, origin: Origin, lists: list[Path], words: str) -> None:
         self.field, self.origin, self.lists = field, origin, lists
         self.width = 2 * field.width
+        kind = f"numbers whose option 'relative' is {words}"
+        own = (replace(field.axis[0], kind=kind),)
+        self.axis: Axis = own + as_aspect(own, "magnified")
 
     def __call__(self, forward: ForwardPass) -> Tensor:
         ops, field, within = forward.ops, self.field, self.origin.within

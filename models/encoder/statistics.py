@@ -41,7 +41,7 @@ class Row(IntEnum):
     SHIFT = 6
     #: The deviation. It is 0 until the number has varied.
     SPREAD = 7
-    #: How many observations have been counted. Below 0, the table never changes.
+    #: How many observations have been counted. Below 0, the column never changes.
     COUNT = 8
 
 
@@ -69,10 +69,12 @@ class Statistics:
 
     def updated(self, table: np.ndarray, rows: np.ndarray, weight: float) -> np.ndarray:
         """`table` after a sample of `rows`, which stands for `weight` observations."""
-        if not len(rows) or table[Row.COUNT, 0] < 0:
+        if not len(rows) or (is_fixed := table[Row.COUNT] < 0).all():
             return table
         if self.channels is None:
-            return self._updated(table, rows.T, weight)
+            updated = table.copy()
+            updated[:, ~is_fixed] = self._updated(table[:, ~is_fixed], rows.T[~is_fixed], weight)
+            return updated
         count, first = self.channels
         numbers = np.arange(self.leaf.size)
         channel = numbers // (len(numbers) // count) if first else numbers % count
@@ -85,7 +87,8 @@ class Statistics:
         table, x = old.copy(), np.array(values, np.float64, order="C")
         x[~(np.abs(x) < FLOAT_LIMIT)] = np.nan
         _drop_sentinels(x)
-        spread, count = old[Row.SPREAD].astype(np.float64), float(old[Row.COUNT].max())
+        # A number that was added to a trained Box has counted less than the others.
+        spread, count = old[[Row.SPREAD, Row.COUNT]].astype(np.float64)
         centre = old[Row.CENTRE].astype(np.float64) + old[Row.REMAINDER]
         is_log = (old[Row.LINEAR] == 0) & (spread > 0)
         is_new_log = np.zeros_like(is_log)
@@ -98,7 +101,7 @@ class Statistics:
         x[is_log] = np.sign(x[is_log]) * np.log1p(np.abs(x[is_log].T * table[Row.SCALE, is_log]).T)
         centre = np.where(is_log, -old[Row.SHIFT] / old[Row.GAIN], centre)
 
-        share = weight / (min(count, max(_HORIZON, _LEAST_BATCHES * weight)) + weight)
+        share = weight / (np.minimum(count, max(_HORIZON, _LEAST_BATCHES * weight)) + weight)
         is_seen = ~np.isnan(x).all(axis=1)
         shares = np.where(is_new_log, 1.0, share) * is_seen
         mean, variance = self._moments(x, centre, spread)

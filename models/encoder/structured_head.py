@@ -4,7 +4,7 @@ Those losses want one log-probability for each step. They get the mean over all 
 so that they keep their scale with any number of entities.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -14,12 +14,13 @@ from rllib_ext.actions import StructuredChoices
 from rllib_ext.actions.categorical import Offer
 from rllib_ext.actions.choosers import Each, Floats, Pick, Point, Single
 from rllib_ext.actions.structured import noise_for
-from rllib_ext.ragged.paths import Path
+from rllib_ext.ragged.paths import Path, column_name
 
+from .axes import LOG_DEVIATIONS, Axis, Segment, as_aspect, coded_part, unnamed
 from .forward_pass import ForwardPass
 from .lists import rows_of
 from .ops import Tensor
-from .weights import Initial, Linear, Weights
+from .weights import Initial, Linear, Role, Weights
 
 #: How many numbers the backbone gives.
 INPUTS = 64
@@ -52,45 +53,55 @@ def clipping(advantages: Tensor, clip_param: float) -> Iterator[None]:
 class _Layers:
     """Those of one `Single`."""
 
-    def __init__(self, weights: Weights, single: Single, width: int, widths: Sequence[int]) -> None:
-        """`widths` are those of the rows that a `Select` picks from."""
+    def __init__(
+        self, weights: Weights, single: Single, width: int, rows: Mapping[str, Axis]
+    ) -> None:
+        """`rows` are those of each list that a `Select` picks from."""
         part = single.part
-        outputs = _KEY_WIDTH if widths else part.coded_width
+        outputs = (Segment(part.name, "a Select", counts=_KEY_WIDTH) if rows else coded_part(part),)
         self.hidden = Linear(weights.under("hidden"), width, width)
         self.output = Linear(weights.under("output"), width, outputs, _UNDECIDED)
         self.keys = [
-            Linear(weights.under(f"key{index}"), own, _KEY_WIDTH, 2.0)
-            for index, own in enumerate(widths)
+            Linear(weights.under(f"key{index}", f"key of {name}"), own, _KEY_WIDTH, 2.0)
+            for index, (name, own) in enumerate(rows.items())
         ]
+        seen = rows or {"itself": as_aspect(outputs, "seen")}
+        gain = 2.0 if rows else part.coded_width / 2
         self.seen = [
-            Linear(weights.under(f"seen{index}"), own, width, 2.0 if widths else float(own) / 2)
-            for index, own in enumerate((widths or [outputs]) if single.is_seen else ())
+            Linear(weights.under(f"seen{index}", f"seen {name}"), own, width, gain, added=True)
+            for index, (name, own) in enumerate(seen.items() if single.is_seen else ())
         ]
         if isinstance(single, Floats):
-            self.log_deviations = weights.add("log_deviations", Initial((outputs,)))
+            self.log_deviations = weights.add("log_deviations", Initial((part.coded_width,)))
+            axis = as_aspect(outputs, LOG_DEVIATIONS)
+            weights.declare(Role(None, self.log_deviations, outputs=axis))
 
 
 class StructuredHead:
     """From the backbone's output to a summary of the action, which it draws unless it is given."""
 
     selects, inputs = True, (INPUTS,)
+    axis = unnamed("state", INPUTS)
 
     def __init__(self, choices: StructuredChoices, encoder: Any, weights: Weights) -> None:
         """`encoder` is the `EncoderNetwork` whose passes it will be given."""
         self.choices, self.bags, width = choices, encoder.bags, encoder.options.width
-        fields = encoder.field_widths
+        fields = encoder.field_axes
 
-        def row_width(path: Path) -> int:
-            return int(self.bags[path].kinds if path in self.bags else width + fields[path])
+        def row(path: Path) -> Axis:
+            bag = self.bags.get(path)
+            return tuple(bag.row_axis if bag else fields[path] + unnamed("row", width))
 
         self.state = Linear(weights.under("state"), INPUTS, width, _FAINT)
         self.plain = (
-            Linear(weights.under("plain"), fields[None], width, _STRONG) if fields[None] else None
+            Linear(weights.under("plain"), fields[None], width, _STRONG, added=self.state)
+            if fields[None]
+            else None
         )
         self.rows = {
             each: Linear(
-                weights.under(f"each{index}"),
-                row_width(each.target),
+                weights.under(f"each{index}", f"rows of {each.actions.name}"),
+                row(each.target),
                 width,
                 _STRONG,
                 muted=0 if each.target in self.bags else width,
@@ -102,9 +113,9 @@ class StructuredHead:
                 weights.under(own.part.name),
                 own,
                 width,
-                [row_width(target.path) for target in own.targets]
+                {column_name(target.path): row(target.path) for target in own.targets}
                 if isinstance(own, Point)
-                else [],
+                else {},
             )
             for own in choices.tree.singles
         }

@@ -13,7 +13,7 @@ from rllib_ext.models.backends.onnx_ops import OnnxOps
 from rllib_ext.models.backends.tf_ops import TFOps
 from rllib_ext.models.backends.torch_kernels import QuickLinear, QuickTanh
 from rllib_ext.models.backends.torch_ops import TorchOps
-from rllib_ext.models.encoder import EntityNetwork, Linear
+from rllib_ext.models.encoder import EntityNetwork, ForwardPass, Linear
 from rllib_ext.models.options import Options
 from rllib_ext.rllib.old_stack.stock_sampler import Padder
 from tests.spaces import member, players_space, random_space
@@ -33,6 +33,11 @@ def make(space, actions=None, shaken=True, **options):
 
 def features(ops, *observations):
     return ops.encode(ops.network.layout.pack(observations))[0].detach().numpy()
+
+
+def encoded(network, ops, columns):
+    forward = ForwardPass.of_steps(ops, network.steps, columns)
+    return network.features(forward), forward
 
 
 def with_head(network, features, forward):
@@ -58,7 +63,9 @@ def assert_frameworks_agree(ops, observations):
             graph.input(n, c.dtype, (n, *c.shape))
             for n, c in zip(names, batch.columns, strict=True)
         ]
-        graph.output("out", with_head(network, *network.encode(graph, inputs)), ("batch", "width"))
+        graph.output(
+            "out", with_head(network, *encoded(network, graph, inputs)), ("batch", "width")
+        )
         (actual,) = new_session(graph.model(frozen=True).SerializeToString(), 1).run(
             None, batch.as_dict()
         )

@@ -18,6 +18,7 @@ from rllib_ext.models.encoder import EntityNetwork
 from rllib_ext.models.encoder.structured_head import INPUTS, clipping
 from rllib_ext.models.options import Options
 from rllib_ext.ragged.node import BadValue
+from tests.models.test_encoder import encoded
 from tests.spaces import member
 from tests.structured import ARMY, ORDERS, Army, Legacy
 
@@ -180,7 +181,7 @@ def test_frameworks_draw_the_same_actions_from_the_same_noise(empty):
     graph = OnnxOps({k: own.copy for k, own in weights.items()}, network.weights.constants, False)
     columns = zip(steps.names, steps.inputs, strict=True)
     inputs = [graph.input(name, own.dtype, (name, *own.shape)) for name, own in columns]
-    for index, value in enumerate(through_head(network, *network.encode(graph, inputs))):
+    for index, value in enumerate(through_head(network, *encoded(network, graph, inputs))):
         graph.output(str(index), value, (f"rows{index}", *expected[index].shape[1:]))
     session = new_session(graph.model(frozen=True).SerializeToString(), 1)
     in_onnx = session.run(None, dict(zip(steps.names, batch.arrays, strict=True)))
