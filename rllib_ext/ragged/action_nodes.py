@@ -8,7 +8,8 @@ import numpy as np
 
 from .leaves import Leaf
 from .lists import Entities
-from .node import Node
+from .node import Column, Node
+from .paths import Path
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,9 @@ class Reread(Node, kind="reread"):
 
     leaf: Leaf
     reading: Node
+
+    def columns(self, path: Path, within: Path | None) -> Iterator[Column]:
+        return self.leaf.columns(path, within)
 
     def pack(self, values: Sequence[Any], out: list[np.ndarray]) -> None:
         self.leaf.pack(values, out)

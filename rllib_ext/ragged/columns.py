@@ -75,11 +75,8 @@ def _checked(node: Node | None, column: Column, array: np.ndarray, items: int) -
     impossible = np.flatnonzero((array < 0) | (array > MAX_LIST_LENGTH))
     if impossible.size:
         raise BadValue(impossible[0], f"{array[impossible[0]]} cannot be the length of a list")
-    if isinstance(node, Entities):
+    if isinstance(node, Entities | Characters):
         node.check_lengths(array)
-    if isinstance(node, Characters) and array.max(initial=0) > node.limit:
-        reason = f"{array.max()} characters are more than max_length={node.limit}"
-        raise BadValue(int(array.argmax()), reason)
     return array.astype(LENGTH_DTYPE if column.holds_lengths else column.dtype)
 
 

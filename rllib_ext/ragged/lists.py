@@ -83,11 +83,12 @@ class Characters(ListNode, kind="characters"):
         for index, text in enumerate(values):
             if not isinstance(text, str):
                 raise BadValue(index, f"expected a str, got {brief(text)}")
-            if len(text) > self.limit:
-                reason = f"{len(text)} characters are more than max_length={self.limit}"
-                raise BadValue(index, reason)
-        lengths = list_lengths(values, checked=True)
-        codes = _code_points("".join(values))
+        self.pack_joined("".join(values), list_lengths(values, checked=True), out)
+
+    def pack_joined(self, text: str, lengths: np.ndarray, out: list[np.ndarray]) -> None:
+        """As `pack`, from all values end to end."""
+        self.check_lengths(lengths)
+        codes = _code_points(text)
         letters = np.searchsorted(self._codes, codes).clip(max=len(self.alphabet) - 1)
         strangers = np.flatnonzero(self._codes[letters] != codes)
         if strangers.size:
@@ -95,9 +96,18 @@ class Characters(ListNode, kind="characters"):
             raise BadValue(strangers[0], reason).in_lists(lengths)
         out += (lengths, letters.astype(self.row_node.stored_dtype))
 
+    def check_lengths(self, lengths: np.ndarray) -> None:
+        for index in np.flatnonzero(lengths > self.limit)[:1]:
+            reason = f"{lengths[index]} characters are more than max_length={self.limit}"
+            raise BadValue(index, reason)
+
+    def joined(self, letters: np.ndarray) -> str:
+        """All values end to end, from the column of their letters."""
+        return self._codes[letters].tobytes().decode("utf-32-le")
+
     def unpack(self, arrays: Iterator[np.ndarray], count: int) -> list[Any]:
         lengths = next(arrays)
-        return split(self._codes[next(arrays)].tobytes().decode("utf-32-le"), lengths)
+        return split(self.joined(next(arrays)), lengths)
 
 
 def _code_points(text: str) -> np.ndarray:

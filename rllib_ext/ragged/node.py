@@ -119,8 +119,12 @@ def list_lengths(lists: Sequence[Any], checked: bool = False) -> np.ndarray:
     try:
         return np.frombuffer(bytearray(map(len, lists)), np.uint8).astype(LENGTH_DTYPE)
     except ValueError:  # The quick way holds lengths up to 255.
-        lengths = np.fromiter(map(len, lists), np.int64, len(lists))
-    if lengths.max() > MAX_LIST_LENGTH:
+        return lengths_column(np.fromiter(map(len, lists), np.int64, len(lists)))
+
+
+def lengths_column(lengths: np.ndarray) -> np.ndarray:
+    """Check lengths of any integer type, and convert them."""
+    if lengths.max(initial=0) > MAX_LIST_LENGTH:
         reason = f"{lengths.max()} entities are more than a list may hold ({MAX_LIST_LENGTH})"
         raise BadValue(int(lengths.argmax()), reason)
     return lengths.astype(LENGTH_DTYPE)

@@ -72,7 +72,7 @@ class Table(ListNode, kind="table"):
         yield from self.row_node.columns((*path, ROWS), path)
 
     def pack(self, values: Sequence[Any], out: list[np.ndarray]) -> None:
-        self._pack(self._sources(values), out)
+        self.pack_arrays(self._sources(values), out)
 
     def _sources(self, values: Sequence[Any]) -> list[Sequence[Any]]:
         return [list(map(itemgetter(key), values)) for key in self.keys] if self.keys else [values]
@@ -84,12 +84,14 @@ class Table(ListNode, kind="table"):
             if (other != lengths).any():
                 raise BadValue(int(np.argmax(other != lengths)), f"{self.keys} differ in length")
         try:
-            self._pack([own[0] if len(own) == 1 else list(chain(*own)) for own in sources], out)
+            joined = [own[0] if len(own) == 1 else list(chain(*own)) for own in sources]
+            self.pack_arrays(joined, out)
         except BadValue as fault:
             raise fault.in_lists(lengths) from None
         return lengths
 
-    def _pack(self, sources: Sequence[Sequence[Any]], out: list[np.ndarray]) -> None:
+    def pack_arrays(self, sources: Sequence[Any], out: list[np.ndarray]) -> None:
+        """As `pack`, from the values of each of `arrays`."""
         index = 0
         try:
             stacks = []
@@ -120,13 +122,18 @@ class Table(ListNode, kind="table"):
             raise BadValue(owner, "nan does not say whether a row is present", (slot,))
         return np.asarray(marks != 0).reshape(marks.shape[:2])
 
-    def unpack(self, arrays: Iterator[np.ndarray], count: int) -> list[Any]:
+    def unpack_arrays(self, arrays: Iterator[np.ndarray], count: int) -> list[np.ndarray]:
+        """The values of each of `arrays`, with blanks in the rows that are absent."""
         owners, slots = np.repeat(np.arange(count), next(arrays)), next(arrays)
         tables = []
         for index, leaf in enumerate(self.arrays):
             tables.append(leaf.widen(np.zeros((count, *leaf.shape), leaf.stored_dtype)))
             row = self._row_leaves.get(index)
             tables[-1][owners, slots] = row.widen(next(arrays)) if row else 1
+        return tables
+
+    def unpack(self, arrays: Iterator[np.ndarray], count: int) -> list[Any]:
+        tables = self.unpack_arrays(arrays, count)
         if not self.keys:
             return list(tables[0])
         return [dict(zip(self.keys, parts, strict=True)) for parts in zip(*tables, strict=True)]

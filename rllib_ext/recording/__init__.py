@@ -1,0 +1,1 @@
+"""Recorded play, as Parquet files. Needs only numpy, gymnasium and pyarrow."""
