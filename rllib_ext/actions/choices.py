@@ -118,6 +118,16 @@ class Choices:
                 actions.append(part.at_random(len(batch), scaled, rng))
         return actions, []
 
+    def as_made(self, batch: RaggedBatch, actions: list[Any]) -> list[np.ndarray]:
+        """From allowed actions as environments take them, an array for each of `leaf_parts`.
+
+        They are as a policy would have made them, except that floats keep their units.
+        """
+        return [
+            (array.reshape(len(batch), -1) - part.starts).reshape(-1, *part.made_shape)
+            for part, array in zip(self.leaf_parts, actions, strict=True)
+        ]
+
     @cached_property
     def floor(self) -> np.ndarray:
         """The logit of each choice where it is forbidden.

@@ -37,6 +37,11 @@ class ActionPart(ABC):
     def policy_space(self) -> spaces.Space[Any]:
         """With no `start` and no axis but one, which RLlib's distributions can handle."""
 
+    @cached_property
+    def made_shape(self) -> tuple[int, ...]:
+        """That of one action as a policy makes it."""
+        return self.policy_space().shape or ()
+
     def head_inputs(self, entity_width: int) -> int:
         """How many numbers the backbone gives for it."""
         return self.width
@@ -178,6 +183,11 @@ class FloatPart(ActionPart):
             actions = centre + radius * actions if scale else actions
             actions = np.clip(actions, self.leaf.low, self.leaf.high)
         return actions.astype(self.dtype)
+
+    def unscaled(self, actions: np.ndarray) -> np.ndarray:
+        """The inverse of the scaling in `to_env`."""
+        centre, radius = self.scaling
+        return np.asarray((actions - centre) / np.where(radius > 0, radius, 1))
 
 
 def part_for(path: Path, leaf: Leaf, name: str) -> ActionPart:

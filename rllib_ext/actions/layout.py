@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from gymnasium import spaces
 
-from rllib_ext.errors import SpaceError
+from rllib_ext.errors import SettingError, SpaceError
 from rllib_ext.ragged.action_nodes import PerRow, Reread
 from rllib_ext.ragged.leaves import Categories, Leaf, Numbers, Selection
 from rllib_ext.ragged.node import BadValue, Node, split
@@ -17,7 +17,7 @@ from rllib_ext.ragged.paths import Path, subscripts
 from rllib_ext.ragged.records import Record
 from rllib_ext.ragged.spaces import ACTION_ADVICE, describe
 
-from .kinds import ActionPart, DiscretePart, part_for
+from .kinds import ActionPart, DiscretePart, FloatPart, part_for
 from .rereading import joint_shape, reread
 
 #: How errors name such actions.
@@ -226,6 +226,30 @@ class ActionLayout:
                 RowActions(rows.lengths, own.actions.to_env(rows.values, normalize, clip))
             )
         return values
+
+    def unscaled(self, values: Sequence[Any]) -> list[Any]:
+        """The result of `to_env`, with its floats as they were before they were normalized."""
+        found: list[Any] = [
+            part.unscaled(array) if isinstance(part, FloatPart) and self.scales(part) else array
+            for part, array in zip(self.parts, values, strict=False)
+        ]
+        for own, rows in zip(self.lists, values[len(self.parts) :], strict=True):
+            found.append(RowActions(rows.lengths, own.actions.unscaled(rows.values)))
+        return found
+
+
+def mixed(chosen: np.ndarray, first: Sequence[Any], second: Sequence[Any]) -> list[Any]:
+    """A batch of actions: those of `first` for the agents that are `chosen`, else of `second`."""
+    return [
+        RowActions(b.lengths, mixed(chosen.repeat(b.lengths), a.values, b.values))
+        if isinstance(b, RowActions)
+        else np.where(chosen.reshape(-1, *[1] * (b.ndim - 1)), a, b).astype(b.dtype)
+        for a, b in zip(first, second, strict=True)
+    ]
+
+
+def refuse_with_structured(what: str) -> NoReturn:
+    raise SettingError(f"{what} cannot be combined with {STRUCTURED}.")
 
 
 def declared_leaves(

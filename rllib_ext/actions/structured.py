@@ -119,12 +119,12 @@ class StructuredChoices(Choices):
         return self.assemble(batch, drawn), drawn + [own[0] for own in self.levels(run)]
 
     def require_room(self, batch: RaggedBatch, source: Callable[[int], str]) -> None:
-        for each in self.tree.eaches:
-            columns = self._on_host(batch)
-            if (
-                each.limit is not None
-                and (slots := columns.slots(each.target)).max(initial=0) >= each.limit
-            ):
+        limited = [(each, each.limit) for each in self.tree.eaches if each.limit is not None]
+        if not limited:
+            return
+        columns = self._on_host(batch)
+        for each, limit in limited:
+            if (slots := columns.slots(each.target)).max(initial=0) >= limit:
                 ends = batch.bounds()[each.target][1:]
                 index = int(ends.searchsorted(slots.argmax(), side="right"))
                 raise ObservationError(
@@ -144,12 +144,15 @@ class StructuredChoices(Choices):
         idle: np.ndarray = self.levels(self.run(self._on_host(batch), noise, draws=True))[0][2] == 0
         return idle if idle.any() else None
 
+    def as_made(self, batch: RaggedBatch, actions: list[Any]) -> list[np.ndarray]:
+        by_path = dict(zip(self.actions.paths, actions, strict=True))
+        found = in_columns(self.tree.root, self._on_host(batch), by_path)
+        return [found[own.number] for own in self.tree.singles]
+
     def require_allowed(self, batch: RaggedBatch, actions: list[Any]) -> None:
         columns, singles = self._on_host(batch), self.tree.singles
-        given = in_columns(
-            self.tree.root, columns, dict(zip(self.actions.paths, actions, strict=True))
-        )
-        run = self.run(columns, [given[own.number] for own in singles], draws=False)
+        given = self.as_made(batch, actions)
+        run = self.run(columns, given, draws=False)
         for number, (deciders, offer, chosen) in run.chosen.items():
             taken = NUMPY.histogram(offer.segments.owner, len(chosen.is_open), chosen.taken)
             is_wrong = (taken < chosen.is_open).reshape(given[number].shape)
@@ -162,9 +165,7 @@ class StructuredChoices(Choices):
                     where = f" in row {columns.slots(single.within)[row]}"
                 reason = f"{value} for {single.part.name}{where} is masked, or names no entity"
                 raise BadValue(deciders.places[None][row], reason)
-        drawn = [
-            (run.actions if number in run.chosen else given)[number] for number in sorted(given)
-        ]
+        drawn = [run.actions[n] if n in run.chosen else own for n, own in enumerate(given)]
         actions[:] = self.actions.to_env(self.assemble(batch, drawn), normalize=False, clip=True)
 
 

@@ -64,7 +64,8 @@ def _facts_of_run(out: Path, experiment: Experiment, resume: bool) -> dict[str, 
         )
     try:
         facts: dict[str, Any] = {"format_version": 1, **json.loads((out / RUN_FILE).read_bytes())}
-        changed = [key for key, value in described.items() if value != facts["experiment"][key]]
+        stored = dataclasses.asdict(Experiment(**facts["experiment"]))
+        changed = [key for key, value in described.items() if value != stored[key]]
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{out / RUN_FILE} is damaged: {error!r}") from None
     require_format_version(facts["format_version"])

@@ -10,6 +10,7 @@ from ray.rllib.env.env_context import EnvContext
 from rllib_ext.errors import InputError, SettingError
 from rllib_ext.models.options import FORMAT_VERSION, STORED
 from rllib_ext.rllib.configure import configure
+from rllib_ext.rllib.curriculum import set_curriculum
 from rllib_ext.rllib.defaults import choose, chosen_options
 from rllib_ext.rllib.environments import WINNER, env_factory, is_multi_agent, possible_agents
 from rllib_ext.rllib.heuristics import RANDOM
@@ -77,7 +78,7 @@ def make_config(
     options = chosen_options(config) | options_of(experiment)
     if version != FORMAT_VERSION:
         options[STORED] = {"format_version": version}
-    config = configure(config, **options)
+    config = configure(config, **options, **guidance_of(experiment))
     try:
         config.copy().validate()
     except InputError:
@@ -101,6 +102,25 @@ def options_of(experiment: Experiment) -> dict[str, Any]:
     return options
 
 
+def guidance_of(experiment: Experiment) -> dict[str, Any]:
+    """The keywords of `configure` that say where learning starts."""
+    imitate = copy.copy(experiment.imitate)
+    if isinstance(imitate, dict) and (teacher := imitate.get("teacher")):
+
+        def load(name: Any) -> Any:
+            return script(name, "imitate.teacher") if isinstance(name, str) else name
+
+        is_by_policy = isinstance(teacher, Mapping)
+        imitate["teacher"] = (
+            {key: load(own) for key, own in teacher.items()} if is_by_policy else load(teacher)
+        )
+    return {
+        "imitate": imitate,
+        "init_from": experiment.init_from,
+        "curriculum": experiment.curriculum,
+    }
+
+
 def probe_of(experiment: Experiment, has_many_agents: bool) -> Probe:
     """An experiment that places its environments in workers itself is not played here."""
     config = make_config(experiment, has_many_agents, Probe())
@@ -117,6 +137,7 @@ def agents_of(experiment: Experiment, version: int = FORMAT_VERSION) -> list[Any
     config = algorithm_config(experiment.run, experiment.config, version == 1).environment(
         experiment.env
     )
+    set_curriculum(config, experiment.curriculum)
     env = env_factory(config)(EnvContext(config.env_config, 0, num_workers=config.num_env_runners))
     env.close()
     return possible_agents(env) if is_multi_agent(env) else None
@@ -126,7 +147,7 @@ def first_config(experiment: Experiment, env_config: Mapping[str, Any] | None = 
     """With the first value of each search. `env_config` replaces the file's, and is no search."""
     experiment = with_values(experiment, probes(search_space(experiment))[0])
     if env_config is not None:
-        experiment.config["env_config"] = dict(env_config)
+        experiment.config["env_config"], experiment.curriculum = dict(env_config), []
     return probed_config(experiment)
 
 

@@ -11,9 +11,11 @@ _COLOURS = ("#3b7dd8", "#e8743b", "#19a979", "#c84b9b", "#945ecf", "#13a4b4", "#
 
 
 def line_chart(
-    lines: Mapping[str, Sequence[tuple[float, float]]], levels: Mapping[str, float]
+    lines: Mapping[str, Sequence[tuple[float, float]]],
+    levels: Mapping[str, float],
+    marks: Sequence[float] = (),
 ) -> str:
-    """`lines` of (steps, value), and dashed `levels` across the whole width."""
+    """`lines` of (steps, value), dashed `levels` across the width, and upright `marks` at steps."""
     points = np.concatenate(list(lines.values()))
     values = [*points[:, 1], *levels.values()]
     xs, ys = _ticks(0, points[:, 0].max()), _ticks(min(values), max(values))
@@ -39,6 +41,7 @@ def line_chart(
     parts.append(
         f'<text x="{_WIDTH / 2}" y="{_HEIGHT - 4}" text-anchor="middle">environment steps</text>'
     )
+    parts += [f'<path d="M{x_at(x)} {_TOP}V{_HEIGHT - _BOTTOM}" stroke="#888"/>' for x in marks]
     legend = []
     for (name, line), colour in zip(lines.items(), cycle(_COLOURS)):
         path = "M" + "L".join(f"{x_at(x)} {y_at(y)}" for x, y in [*line, line[-1]])

@@ -30,6 +30,13 @@ class Experiment:
     options: Section = field(default_factory=dict)
     heuristics: Section = field(default_factory=dict)
     self_play: Section = field(default_factory=dict)
+    imitate: Section = field(default_factory=dict)
+    init_from: Annotated[
+        str | dict[str, str], Field(description="a run or a checkpoint, or one for each policy")
+    ] = ""
+    curriculum: Annotated[list[Any], Field(description="a list of stages")] = field(
+        default_factory=list
+    )
     baseline: Text = ""
     tune: Section = field(default_factory=dict)
     checkpoints: Section = field(default_factory=dict)

@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any
 
 _MOST_RECORDS = 2000
+_PHASES = {"imitating": "imitating", "fading": "held near the teacher", "done": "on its own"}
 #: By stage, its timers on the new stack in seconds, and on the old in milliseconds.
 _TIMERS = {
     "sampling": ("env_runner_sampling_timer", "sample", "sample_time_ms"),
@@ -39,7 +40,15 @@ def record_of(result: Mapping[str, Any]) -> dict[str, Any]:
         "stages": _stages(result.get("timers", {}), sampled),
         "errors": result.get("errors", {}).get("count", 0),
         "restarts": _restarts(result),
-    }
+    } | {key: result[key] for key in ("imitation", "curriculum") if key in result}
+
+
+def phase_of(record: Mapping[str, Any]) -> str:
+    """In words: where imitation and the curriculum stand, if the run has them."""
+    words = [_PHASES[record["imitation"]["phase"]]] if "imitation" in record else []
+    if own := record.get("curriculum"):
+        words.append(f"stage {own['stage']} of {own['stages']}")
+    return ", ".join(words)
 
 
 def _learning(result: Mapping[str, Any]) -> dict[str, dict[str, float]]:

@@ -9,6 +9,8 @@ from ray.rllib.env.env_runner_group import EnvRunnerGroup
 from rllib_ext.errors import SettingError
 from rllib_ext.models.options import FORMAT_VERSION
 from rllib_ext.rllib.api_stack import has_fast_sampler
+from rllib_ext.rllib.goals import Goals, require_reportable
+from rllib_ext.rllib.guidance import require_sources
 from rllib_ext.rllib.probing import Probe
 from rllib_ext.rllib.refusals import refuse_unsupported
 from rllib_ext.rllib.self_play import Matchmaker
@@ -36,11 +38,12 @@ def preflight(
     probes: Mapping[str, Probe] | None = None,
 ) -> Checked:
     """A run that is resumed has the `version` and the `probes` with which it began."""
-    goals, space = search.Goals(experiment.stop), search.search_space(experiment)
+    goals, space = Goals(experiment.stop), search.search_space(experiment)
     checkpoint_settings(experiment)
     search.tune_config(experiment, space, seed=0)
     if experiment.baseline:
         script(experiment.baseline, "baseline")
+    probes_were_stored = bool(probes)
     agents_by_env, configs, probes = dict[str, Any](), [], dict(probes or {})
     for values in search.probes(space):
         trial = with_values(experiment, values)
@@ -57,7 +60,9 @@ def preflight(
         if isinstance(config.policy_mapping_fn, PatternMapping | Matchmaker):
             _require_mapped(agents_by_env[key] or (), config)
         for name in (*goals.goals, search.objective(experiment)[0]):
-            search.require_reportable(name, config)
+            require_reportable(name, config)
+    if not probes_were_stored:
+        require_sources(configs[0])
     kinds = {agents is not None for agents in agents_by_env.values()}
     if len(kinds) > 1:
         raise SettingError("env: one search cannot mix environments of one agent and of many.")

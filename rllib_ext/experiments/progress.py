@@ -6,8 +6,9 @@ from typing import Any
 from ray import tune
 
 from rllib_ext.console import say
+from rllib_ext.rllib.imitation.phases import IMITATING
 
-from .history import record_of
+from .history import phase_of, record_of
 from .run_folder import trial_number
 from .search import as_shown
 
@@ -36,6 +37,8 @@ class Progress(tune.Callback):
         if values != self.values.get(trial.trial_id, ""):
             self.values[trial.trial_id] = values
             say(f"{name}{values}")
+        for line in result.get("started_from", ()):
+            say(f"{name}{line}")
         for key, text in result.get("advice", ()):
             if (trial.trial_id, key) not in self.advised:
                 self.advised.add((trial.trial_id, key))
@@ -52,7 +55,8 @@ class Progress(tune.Callback):
                 to_stderr=True,
             )
         shown_at, before = self.shown.get(trial.trial_id, (0.0, {}))
-        if time.monotonic() - shown_at < _SECONDS_BETWEEN and not result.get("done"):
+        is_news = result.get("done") or phase_of(record) != phase_of(before)
+        if time.monotonic() - shown_at < _SECONDS_BETWEEN and not is_news:
             return
         if (
             not before
@@ -63,6 +67,7 @@ class Progress(tune.Callback):
         self.shown[trial.trial_id] = time.monotonic(), record
         rate = (record["steps"] - before["steps"]) / (record["seconds"] - before["seconds"])
         notes = _standings(result.get("league", {})) or _returns(returns)
+        notes += _guidance(record)
         for key, words in (
             ("errors", "failures of environments"),
             ("restarts", "workers restarted"),
@@ -76,6 +81,18 @@ class Progress(tune.Callback):
 
 def _searched(pair: tuple[str, Any]) -> str:
     return "=".join(as_shown(*pair))
+
+
+def _guidance(record: dict[str, Any]) -> list[str]:
+    own = record.get("imitation", {})
+    notes = [phase_of(record)]
+    if own.get("teacher_share"):
+        notes.append(f"teacher plays {own['teacher_share']:.0%}")
+    if "agreement" in own:
+        notes.append(f"agreement {own['agreement']:.0%}")
+    if "held_out_loss" in own and own["phase"] == IMITATING:
+        notes.append(f"held-out loss {own['held_out_loss']:.3f}")
+    return list(filter(None, notes))
 
 
 def _standings(league: dict[str, Any]) -> list[str]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from html import escape
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,13 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from rllib_ext.console import say
 from rllib_ext.rllib.defaults import shown
 from rllib_ext.rllib.heuristics import RANDOM, as_script
+from rllib_ext.rllib.imitation.phases import IMITATING
 from rllib_ext.rllib.playing import Lineup
 from rllib_ext.rllib.trained import Trained
 
 from .building import script
 from .charts import line_chart
+from .history import phase_of
 from .pages import page, table
 from .run_folder import write_whole
 from .search import as_shown
@@ -30,6 +33,10 @@ _LEARNING = {
     "entropy": "Entropy",
     "explained_variance": "Explained variance",
     "kl": "KL divergence of an update",
+}
+_IMITATION = {
+    "agreement": "Agreement with the teacher",
+    "held_out_loss": "Loss on held-out episodes",
 }
 _INFO = {"mean": "over all steps", "final_mean": "at the end of an episode"}
 
@@ -46,6 +53,10 @@ def write(run: Path, trials: Trials, with_baselines: bool) -> None:
     title = f"{experiment['run']} on {experiment['env']}"
     parts = [f"<p>{escape(run.name)}</p>", _trial_table(trials)]
     parts += _advice(trials)
+    phases = _phases(manifest["history"])
+    marks = [own[0]["steps"] for own in phases.values()][1:]
+    if phases:
+        parts += ["<h2>The best trial's phases</h2>", _phase_table(phases)]
     curves = _curves(trials, lambda record: record["returns"])
     for policy, lines in sorted(curves.items()):
         heading = (
@@ -56,12 +67,12 @@ def write(run: Path, trials: Trials, with_baselines: bool) -> None:
             else "Episode return"
         )
         levels = {name: returns[policy] for name, returns in baselines.items() if policy in returns}
-        parts += [f"<h2>{escape(heading)}</h2>", line_chart(lines, levels)]
+        parts += [f"<h2>{escape(heading)}</h2>", line_chart(lines, levels, marks)]
     if not curves:
         parts.append("<p>No episode has ended.</p>")
-    for figures in (_learning_figures, _info_figures):
+    for figures in (_imitation_figures, _learning_figures, _info_figures):
         for heading, lines in sorted(_curves(trials, figures).items()):
-            parts += [f"<h2>{escape(heading)}</h2>", line_chart(lines, {})]
+            parts += [f"<h2>{escape(heading)}</h2>", line_chart(lines, {}, marks)]
     parts += _failures(trials)
     if manifest["league"]:
         parts += ["<h2>Self-play</h2>", _league_table(manifest["league"])]
@@ -88,6 +99,34 @@ def _curves(
             for name, value in figures(record).items():
                 curves[name][f"trial {number}"].append((record["steps"], value))
     return curves
+
+
+def _phases(history: Sequence[Mapping[str, Any]]) -> dict[str, list[Mapping[str, Any]]]:
+    return {name: list(own) for name, own in groupby(history, phase_of) if name}
+
+
+def _phase_table(phases: Mapping[str, Sequence[Mapping[str, Any]]]) -> str:
+    rows = [
+        [
+            name,
+            f"{own[-1]['steps']:,}",
+            f"{own[-1]['seconds']:.0f}",
+            f"{own[-1]['returns']['']:.2f}" if "" in own[-1]["returns"] else "",
+        ]
+        for name, own in phases.items()
+    ]
+    legend = "<p>In the charts, an upright line marks the start of each.</p>"
+    return table(["Phase", "Until step", "Until second", "Last return"], rows) + legend
+
+
+def _imitation_figures(record: Mapping[str, Any]) -> dict[str, float]:
+    whole = record.get("imitation", {})
+    return {
+        heading + f" ({policy})" * bool(policy): own[name]
+        for policy, own in whole.get("policies", {"": whole}).items()
+        for name, heading in _IMITATION.items()
+        if name in own and (name == "agreement" or whole["phase"] == IMITATING)
+    }
 
 
 def _learning_figures(record: Mapping[str, Any]) -> dict[str, float]:

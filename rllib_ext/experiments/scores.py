@@ -7,10 +7,9 @@ from typing import Any
 
 from rllib_ext.rllib.api_stack import has_fast_sampler
 from rllib_ext.rllib.chosen import is_default
+from rllib_ext.rllib.goals import TRAINED_RETURN
 from rllib_ext.rllib.heuristics import scripts
 from rllib_ext.rollout.records import Score
-
-from .search import TRAINED_RETURN
 
 Game = Mapping[str, Score]
 _WINDOW = "metrics_num_episodes_for_smoothing"

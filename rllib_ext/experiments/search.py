@@ -1,78 +1,23 @@
 """An experiment's searches, stop conditions and `tune` block, in Ray Tune's terms."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from difflib import get_close_matches
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 from ray import tune
-from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.tune.search import BasicVariantGenerator
 from ray.tune.search.sample import Domain
-from ray.tune.utils import flatten_dict
 
 from rllib_ext.errors import SettingError, suggestion
+from rllib_ext.rllib.goals import RETURN, TRAINED_RETURN, metric_name
 from rllib_ext.validation import Positive, Text, validate_section
 
 from .experiment import Experiment
 from .schedulers import ResumableASHA, ResumablePBT
 
-RETURN = "env_runners/episode_return_mean"
-#: As RETURN, but of the trained policies' agents alone.
-TRAINED_RETURN = "trained_return_mean"
-STEPS = "num_env_steps_sampled_lifetime"
 _LISTS = ("grid_search", "choice")
 _RANGES = ("uniform", "loguniform", "quniform", "randint", "lograndint")
-_SHORT_NAMES = {
-    **{name: name for name in ("training_iteration", "time_total_s", STEPS, TRAINED_RETURN)},
-    **dict.fromkeys(("timesteps_total", "num_env_steps_sampled"), STEPS),
-    **{
-        f"{group}episode_{word}_mean": RETURN
-        for group in ("", "env_runners/", "sampler_results/")
-        for word in ("return", "reward")
-    },
-    **{
-        f"episode_{name}": f"env_runners/episode_{name}"
-        for name in ("len_mean", "return_min", "return_max")
-    },
-}
 _SCHEDULERS = {"asha": ResumableASHA, "pbt": ResumablePBT}
-#: Iterations after which a metric that was never reported is taken for a mistake.
-_PATIENCE = 20
-#: The groups of a result, and the most used metrics of one.
-_GROUPS = (
-    "counters custom_metrics env_runner_group env_runners errors evaluation fault_tolerance info "
-    "league learner_group learners perf policy_returns replay_buffer timers"
-)
-_SAMPLED = [
-    *(f"episode_{name}_{how}" for name in ("len", "return") for how in ("min", "mean", "max")),
-    *(
-        f"num_{name}{span}"
-        for name in ("episodes", "env_steps_sampled")
-        for span in ("", "_lifetime")
-    ),
-]
-
-
-def metric_name(name: Any) -> str:
-    if name not in _SHORT_NAMES and "/" not in str(name):
-        raise SettingError(f"There is no metric {name!r}. {suggestion(name, _SHORT_NAMES)}")
-    return _SHORT_NAMES.get(name, name)
-
-
-def require_reportable(name: str, config: Any) -> None:
-    """Refuse a metric that no result of `config` will have. Callbacks may add any."""
-    group, _, rest = name.partition("/")
-    if group == "evaluation" and not config.evaluation_interval:
-        raise SettingError(f"The metric {name!r} needs config.evaluation_interval.")
-    hooks = [value for key, value in vars(config).items() if key.startswith("callbacks_on_")]
-    if not rest or config.callbacks_class is not RLlibCallback or any(hooks):
-        return
-    if group not in _GROUPS.split():
-        raise SettingError(f"There is no metric {name!r}. {suggestion(group, _GROUPS.split())}")
-    near = get_close_matches(rest, _SAMPLED, n=1, cutoff=0.92)
-    if group == "env_runners" and near and near != [rest]:
-        raise SettingError(f"There is no metric {name!r}. Did you mean 'env_runners/{near[0]}'?")
 
 
 def search_space(experiment: Experiment) -> dict[str, Any]:
@@ -113,26 +58,6 @@ def probes(space: Mapping[str, Any]) -> list[dict[str, Any]]:
     }
     most = max(map(len, values.values()), default=1)
     return [{key: own[index % len(own)] for key, own in values.items()} for index in range(most)]
-
-
-class Goals:
-    """A trial stops once any metric has reached its value."""
-
-    def __init__(self, stop: Mapping[str, Any], also_needed: Iterable[str] = ()) -> None:
-        self.goals = {metric_name(name): value for name, value in stop.items() if value is not None}
-        for name, value in self.goals.items():
-            if type(value) not in (int, float):
-                raise SettingError(f"stop.{name} must be a number, not {value!r}.")
-        self._unseen = {*self.goals, *also_needed} - set(_SHORT_NAMES.values())
-
-    def reached(self, result: Mapping[str, Any]) -> bool:
-        flat = flatten_dict(dict(result))
-        self._unseen -= flat.keys()
-        for name in (
-            self._unseen if RETURN in flat and result["training_iteration"] >= _PATIENCE else ()
-        ):
-            raise SettingError(f"No result has the metric {name!r}. {suggestion(name, flat)}")
-        return any(flat.get(name, float("nan")) >= value for name, value in self.goals.items())
 
 
 class _TuneKeys:

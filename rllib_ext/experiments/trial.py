@@ -22,8 +22,11 @@ from rllib_ext.errors import InputError
 from rllib_ext.models.options import FORMAT_VERSION
 from rllib_ext.rllib.checkpoints import read_manifest, write_manifest
 from rllib_ext.rllib.chosen import choices_of
+from rllib_ext.rllib.goals import STEPS, Goals
+from rllib_ext.rllib.guidance import INIT_FROM, IS_ASSISTED
 from rllib_ext.rllib.probing import Probe
 from rllib_ext.rllib.stacks import stack_of
+from rllib_ext.rllib.supervision import supervisor_of
 from rllib_ext.validation import Positive, validate_section
 
 from .building import league_of, make_config, with_values
@@ -31,7 +34,7 @@ from .experiment import Experiment, as_json
 from .history import record_of, with_record
 from .run_folder import trial_number
 from .scores import Scores
-from .search import STEPS, Goals, objective
+from .search import objective
 from .watching import Watcher
 
 #: The searched values as they are. The manifest has them as JSON.
@@ -120,8 +123,12 @@ class Trial(tune.Trainable):
                 self.values = stored_values(resumed)
             defaults = read_manifest(resumed).get("defaults") if resumed else None
             settings = self.algorithm_config(self.values, defaults)
+            if resumed:
+                vars(settings).pop(INIT_FROM, None)
             self.scores = Scores(settings)
             self.algo = _quiet_algorithm(settings, self.logdir)
+            self.guidance = supervisor_of(self.algo).guidance
+            self.guidance.judges_results = False
             self.watcher = Watcher(self.algo)
             if resumed:
                 self.load_checkpoint(str(resumed))
@@ -138,7 +145,7 @@ class Trial(tune.Trainable):
             self._iterations_since_restore == 0
             and self.history
             and (
-                self.goals.reached(self.last_result)
+                self.goals.reached(self.last_result, self.last_result.get(IS_ASSISTED, False))
                 or trial_number(self.trial_id) in self.plan.stopped
             )
         ):
@@ -166,9 +173,14 @@ class Trial(tune.Trainable):
             if self.mode == "max"
             else -score
         )
-        result["done"] = self.goals.reached(result)
-        if numbers := self.watcher.info_means(at_once=result["done"]):
+        if is_assisted := result.get(IS_ASSISTED, False):  # Then only a later stage is better.
+            result["score"] = -1e30 / result.get("curriculum", {}).get("stage", 1)
+        if numbers := self.watcher.info_means(at_once=self.goals.reached(result, is_assisted)):
             result["info_numbers"] = numbers
+        result["done"] = self.goals.reached(result, is_assisted)
+        self.guidance.judge(result)
+        if self._iterations_since_restore == 0:
+            result["started_from"] = self.guidance.started_from
         self.history = with_record(self.history, record_of(result))
         self.watcher.update(self.history, at_once=result["done"])
         result["advice"] = list(self.watcher.advice.items())

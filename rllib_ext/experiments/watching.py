@@ -7,10 +7,12 @@ from typing import Any
 
 from rllib_ext.rllib.api_stack import has_fast_sampler
 from rllib_ext.rllib.heuristics import shared_options
+from rllib_ext.rllib.imitation.phases import DONE
 from rllib_ext.rollout.info_numbers import InfoNumbers, Sums, means
 
 from . import advice
 from .advice import Advice
+from .history import phase_of
 
 #: In seconds, the time between two readings of the workers' infos, and of their surveys.
 _INFO_GAP, _SURVEY_GAP = 0.5, 10
@@ -43,6 +45,10 @@ class Watcher:
         if at_once or is_early or time.monotonic() - self._surveyed_at >= _SURVEY_GAP:
             self._surveyed_at = time.monotonic()
             self._survey()
+        if history[-1].get("imitation", {}).get("phase", DONE) != DONE:
+            return  # A teacher's pull looks like a collapse of entropy, or like too large steps.
+        # Nor can returns be compared across phases.
+        history = [own for own in history if phase_of(own) == phase_of(history[-1])]
         for policy in history[-1]["learning"]:
             found = advice.on_learning(history, policy, self._floats.get(policy))
             self.on_learning = self._of(policy, found) | self.on_learning

@@ -53,12 +53,12 @@ class ApiStack(ABC):
 
     def set_weights(self, algo: Any, policy_id: str, weights: Any) -> None:
         """Everywhere. RLlib's syncing skips a runner whose weights have the learner's number."""
-        load = self._weights_loader(policy_id, weights)
+        load = self.weights_loader(policy_id, weights)
         for group in filter(None, (algo.env_runner_group, algo.eval_env_runner_group)):
             group.foreach_env_runner(load)
 
     @abstractmethod
-    def _weights_loader(self, policy_id: str, weights: Any) -> Callable[[Any], None]: ...
+    def weights_loader(self, policy_id: str, weights: Any) -> Callable[[Any], None]: ...
 
     @abstractmethod
     def restore_keeping_settings(self, algo: Any, checkpoint: str) -> None:

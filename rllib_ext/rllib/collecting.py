@@ -1,7 +1,7 @@
 """Sets up the environments and the collector of a worker, a runner or an evaluation."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ray.rllib.env.env_context import EnvContext
@@ -10,7 +10,13 @@ from rllib_ext.rollout.collector import Collector
 from rllib_ext.rollout.groups import Observer
 from rllib_ext.rollout.samplers import PolicySampler
 
-from .environments import env_factory, make_group, policy_spaces
+from .environments import (
+    env_factory,
+    make_group,
+    policy_spaces,
+    require_same_spaces,
+    spaces_by_agent,
+)
 
 
 class Environments:
@@ -44,5 +50,16 @@ class Environments:
             return env
 
         on_made(self.first, 0)
+        self._make_another = make
         group = make_group(self.first, make, self.config, bool(self._context.worker_index))
         return Collector(group, samplers, observer, seed)
+
+    def switch(self, env_config: Mapping[str, Any], collector: Collector) -> None:
+        """Replace all of a collector's copies with those of other settings but the same spaces."""
+        self._context = self._context.copy_with_overrides(dict(env_config))
+        envs, before = collector.envs.envs, spaces_by_agent(self.first)
+        for index, env in enumerate(envs):
+            env.close()  # First, as it may hold what the next one needs.
+            envs[index] = self._make_another(index)
+        self.first, collector.needs_reset = envs[0], True
+        require_same_spaces(before, spaces_by_agent(self.first), env_config)

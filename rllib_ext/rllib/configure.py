@@ -3,7 +3,7 @@
 import inspect
 import logging
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, Unpack
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
@@ -29,6 +29,7 @@ from rllib_ext.rollout.heuristics import HeuristicPolicy
 
 from .chosen import follow_changes
 from .environments import as_rllib_takes
+from .guidance import Source, require_fast_sampler, set_guidance
 from .heuristics import ScriptedModule, add_heuristics, policy_specs, scripts
 from .new_stack.learners import LEARNERS
 from .new_stack.runner import ColumnarEnvRunner, ColumnarMultiAgentEnvRunner, ColumnarRunner
@@ -53,6 +54,9 @@ def configure(
     config: Config,
     *,
     heuristics: Mapping[str, Heuristic] | None = None,
+    imitate: Mapping[str, Any] | None = None,
+    init_from: Source | Mapping[str, Source] | None = None,
+    curriculum: Sequence[Mapping[str, Any]] | None = None,
     **options: Unpack[ModelOptions],
 ) -> Config:
     """Give a config the fast sampler, and the entity model wherever it names no model of its own.
@@ -61,6 +65,10 @@ def configure(
         config: The finished config of PPO, APPO, IMPALA, DQN or SAC. It is left as it is.
         heuristics: By policy id, a function, a class, a `HeuristicPolicy`, the path of an exported
             policy, or "random".
+        imitate: A `teacher`, which is anything that `heuristics` takes, or a folder of recorded
+            `data`, to learn from first. `docs/imitation.md` has the other keys.
+        init_from: A run or a checkpoint whose weights to start from, or one for each policy.
+        curriculum: Stages, each with an `env_config` and the results `until` which it lasts.
         **options: Those of the entity model, which `docs/models.md` lists.
 
     Returns:
@@ -78,10 +86,12 @@ def configure(
     supervise(config)
     config.env = as_rllib_takes(config.env)
     add_heuristics(config, heuristics or {})
+    set_guidance(config, imitate, init_from, curriculum)
     are_own = own_models_in(config)
     if not any(are_own) and given.get("standardize", True):
         _drop_mean_std_filter(config)
     if any(are_own) and (reason := need_for_rllibs_sampler(config, given)):
+        require_fast_sampler(config, reason)
         return _keeping_rllibs_sampler(config, given, reason)
     if all(are_own) and (unused := sorted(given.keys() & {"critic", "critic_only", "agent_id"})):
         raise SettingError(f"The options {unused} need the entity model, or a subclass of it.")
@@ -99,6 +109,8 @@ def configure(
         register()
     setattr(config, OPTIONS_ATTRIBUTE, space_options(own_options(config) | given))
     (_configure_new_stack if new_stack else _configure_old_stack)(config, given)
+    if config.framework_str == "tf":
+        require_fast_sampler(config, "framework='tf'")
     refuse_unsupported(config)
     settle(config)
     return config

@@ -311,6 +311,29 @@ def _spaces_by_mapping(env: Any, policies_of: Callable[[Any], Any]) -> dict[str 
     return found
 
 
+def spaces_by_agent(env: Any) -> dict[Any, str]:
+    """As text, since `Repeated` has no equality. Under None if the agents are not known."""
+    if agents := possible_agents(env):
+        own = env.unwrapped
+        found = {a: (own.get_observation_space(a), own.get_action_space(a)) for a in agents}
+        if isinstance(env, AgentsVectorEnv):  # Its arrays have a column for each.
+            return {None: repr(found)}
+        return {agent: repr(spaces) for agent, spaces in found.items()}
+    return {None: repr((env.observation_space, env.action_space))}
+
+
+def require_same_spaces(
+    before: Mapping[Any, str], after: Mapping[Any, str], env_config: Mapping[str, Any]
+) -> None:
+    for agent in before.keys() & after.keys():
+        if before[agent] != after[agent]:
+            raise SpaceError(
+                f"curriculum: every stage must have the same spaces, but env_config={env_config} "
+                f"has {after[agent]}, and another stage {before[agent]}. Declare spaces that hold "
+                "all stages, or train them one after another with init_from."
+            )
+
+
 def first_seed(config: Any, worker_index: int) -> int | None:
     """The seed of a worker's first environment. Each further one has the next."""
     if config.seed is None:

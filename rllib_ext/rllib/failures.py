@@ -53,6 +53,8 @@ class RemoteWorker:
     config: Any
     worker_index: Any
     collector: Collector | None
+    #: That of a curriculum which its environments were last switched to.
+    stage: int | None = None
     _errors_reported = _errors_taken = 0
     _failed_start: Failure | None = None
     #: Until a worker that Ray restarted has been sent every policy's weights.

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from rllib_ext.actions.layout import STRUCTURED
-from rllib_ext.errors import SettingError
 from rllib_ext.models.encoder.structured_head import clipping
 from rllib_ext.models.summary_distribution import SummaryDistribution
 
@@ -36,7 +34,3 @@ def _clipped(limit: float, place: int, own: Callable[..., Any], *args: Any, **kw
         return own(*args, **kwargs)
     with clipping(args[place][_ADVANTAGES], limit):
         return own(*args, **kwargs)
-
-
-def refuse_with_structured(what: str) -> None:
-    raise SettingError(f"{what} cannot be combined with {STRUCTURED}.")

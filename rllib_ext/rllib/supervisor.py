@@ -18,6 +18,7 @@ from rllib_ext.local_ray import start_unless_given
 from rllib_ext.rollout.return_scale import ReturnScale
 
 from .api_stack import has_fast_sampler
+from .guidance import Guidance
 from .new_stack.learner_state import learner_state, set_learner_state
 from .new_stack.lent_modules import LentModules
 from .new_stack.process_group import process_group_on_loopback
@@ -42,7 +43,7 @@ class Supervisor:
     def __init__(self, algo: Any) -> None:
         self.algo, self.stack = algo, stack_of(algo.config)
         self.last_checkpoint: str | None = None
-        self.lent = LentModules(algo)
+        self.lent, self.guidance = LentModules(algo), Guidance(algo)
         self._errors: dict[str, Any] = {"count": 0, "first_traceback": ""}
         self._failures, self._is_watching = 0, False
         self._require_learners_alive: Callable[[], None] = lambda: None
@@ -62,6 +63,7 @@ class Supervisor:
         self.stack.prepare_learners(self.algo)
         if has_fast_sampler(config) and self.algo.local_replay_buffer is not None:
             use_columnar_replay(algorithm=self.algo)
+        self.guidance.start()
 
     def add_module(self, own: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         spec = own(*args, **kwargs)
@@ -81,7 +83,8 @@ class Supervisor:
             self._is_watching = True
             if hasattr(algo.config, "vtrace"):
                 self._require_learners_alive = self.stack.watch_learner_threads(algo)
-            algo.training_step = partial(self._training_step, algo.training_step)
+            guided = partial(self.guidance.training_step, algo.training_step)
+            algo.training_step = partial(self._training_step, guided)
         self.lent.adopt_changes()
         try:
             result = own()
@@ -98,6 +101,7 @@ class Supervisor:
         self.lent.adopt_changes()  # A callback may have made some.
         self._require_finite()
         self._add_errors(result)
+        self.guidance.after_iteration(result)
         return result
 
     def save_checkpoint(self, own: Callable[[str], None], checkpoint_dir: str) -> None:
@@ -119,7 +123,7 @@ class Supervisor:
         if components is None:
             state[STATE_KEY] = {
                 "learner": on_learners(algo, learner_state),
-                **self._return_scales(),
+                **self._added_state(),
             }
             if getattr(algo.config, "store_buffer_in_checkpoints", False):
                 buffer = algo.local_replay_buffer
@@ -137,24 +141,26 @@ class Supervisor:
             on_learners(algo, restore)
         if stored := added.get("replay_buffers", {}).get(type(algo.local_replay_buffer).__name__):
             algo.local_replay_buffer.set_state(stored)
-        self._restore_return_scales(state)
+        self._restore_added_state(state)
 
     def getstate(self, own: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         """The ModelV2 stack's `get_state`."""
-        return own() | {STATE_KEY: self._return_scales()}
+        return own() | {STATE_KEY: self._added_state()}
 
     def setstate(self, own: Callable[[Any], None], state: dict[str, Any]) -> None:
         own(state)
         self.stack.prepare_learners(self.algo)  # The state may have brought more policies.
-        self._restore_return_scales(state)
+        self._restore_added_state(state)
 
-    def _return_scales(self) -> dict[str, Any]:
-        scales = self.stack.return_scales(self.algo)
-        return {"return_scales": {key: asdict(scale) for key, scale in scales.items()}}
+    def _added_state(self) -> dict[str, Any]:
+        """What both stacks' states get."""
+        scales = {key: asdict(own) for key, own in self.stack.return_scales(self.algo).items()}
+        return {"return_scales": scales, "guidance": self.guidance.get_state()}
 
-    def _restore_return_scales(self, state: dict[str, Any]) -> None:
-        """A whole state without them is of format 1, or else not standardised: values are raw."""
+    def _restore_added_state(self, state: dict[str, Any]) -> None:
+        """A whole state without scales is of format 1, or else not standardised: values are raw."""
         if "training_iteration" in state:
+            self.guidance.set_state(state.get(STATE_KEY, {}).get("guidance", {}))
             stored = state.get(STATE_KEY, {}).get("return_scales")
             raw = {key: {"adapts": False} for key in self.algo.config.policies}
             scales = {key: ReturnScale(**own) for key, own in (stored or raw).items()}

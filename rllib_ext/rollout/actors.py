@@ -43,6 +43,27 @@ class Actor(Protocol):
     def decide(self, waiting: Waiting) -> Decision: ...
 
 
+class Recalled(NamedTuple):
+    """What a model is given besides observations, with an item for each agent."""
+
+    states: list[np.ndarray]
+    #: Under RLlib's names, such as the last actions.
+    inputs: dict[str, Any]
+
+
+class ModelActor(Actor, Protocol):
+    """One whose model can be taught."""
+
+    def refresh(self) -> None:
+        """Take the model's current weights."""
+
+    def recall(self, waiting: Waiting) -> Recalled:
+        """What `decide` would give its model now."""
+
+    def overrule(self, slots: np.ndarray, actions: list[Any]) -> None:
+        """Remember these as the agents' last actions, in place of those that it decided on."""
+
+
 class RandomActor:
     """Draws evenly among the allowed actions. `normalized` is how its floats will be read."""
 

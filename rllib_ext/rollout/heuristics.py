@@ -1,7 +1,8 @@
 """Hand-written policies."""
 
 import inspect
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -132,15 +133,22 @@ def checked_actions(
     choices: Choices, batch: RaggedBatch, actions: Sequence[Any], agents: Sequence[Any], name: str
 ) -> list[Any]:
     """An array for each part of `actions`, if all are in their space and allowed."""
-    try:
+    with blaming(name, agents):
         arrays = choices.actions.stack(actions)
         choices.require_allowed(batch, arrays)
+    return arrays
+
+
+@contextmanager
+def blaming(name: str, agents: Any) -> Iterator[None]:
+    """Around the checks of a heuristic's actions."""
+    try:
+        yield
     except BadValue as fault:
         raise ActionError(
             f"The heuristic {name!r} gave a bad action for {agents[fault.index]}. "
             f"action{subscripts(fault.keys)}: {fault.reason}"
         ) from None
-    return arrays
 
 
 @dataclass

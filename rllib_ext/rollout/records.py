@@ -173,6 +173,16 @@ class Waiting:
     #: Which have nothing to choose, if any. Set only until their sampler decides.
     idle: np.ndarray | None = None
 
+    def take(self, chosen: np.ndarray) -> "Waiting":
+        return Waiting(
+            self.agent_episodes[chosen],
+            self.slots[chosen],
+            self.observations.take(chosen),
+            None if self.raw is None else objects(self.raw)[chosen].tolist(),
+            self.fresh[chosen],
+            self.rewards[chosen],
+        )
+
 
 @dataclass(slots=True)
 class EnvActions:

@@ -1,9 +1,10 @@
 """One policy's share of sampling: its waiting agents, its decisions and its steps."""
 
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from itertools import chain, repeat
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,8 +15,11 @@ from rllib_ext.ragged.steps import StepLayout
 from .actors import Actor
 from .critic_inputs import CriticInputs
 from .history import History, history_for
-from .records import AgentEpisode, EnvActions, StepResults, Waiting, objects
+from .records import AgentEpisode, EnvActions, StepResults, Waiting
 from .step_buffer import StepBuffer
+
+if TYPE_CHECKING:
+    from .teaching import Teacher
 
 
 @dataclass
@@ -76,7 +80,7 @@ class PolicySampler:
         )
         done = a.terminated | a.truncated
         if np.count_nonzero(done):
-            waiting = _take(waiting, (~done).nonzero()[0])
+            waiting = waiting.take((~done).nonzero()[0])
         if len(waiting.slots):
             waiting.idle = self.choices.idle(waiting.observations)
             self._arrived.append(waiting)
@@ -103,6 +107,7 @@ class ModelSampler(PolicySampler):
     buffer: StepBuffer | None = None
     history: History | None = None
     critic: CriticInputs | None = None
+    teacher: "Teacher | None" = None
 
     @property
     def layout(self) -> Layout:
@@ -113,11 +118,15 @@ class ModelSampler(PolicySampler):
         return self.critic.layout.state if self.critic else None
 
     def set_critic_aside(self, results: StepResults) -> None:
+        if self.teacher:  # As any heuristic, it sees all.
+            self.teacher.receive(results)
         if self.critic:
             self.critic.take_from(results)
 
     def clear(self) -> None:
         super().clear()
+        if self.teacher:
+            self.teacher.clear()
         if self.critic:
             self.critic.clear()
         if self.buffer:
@@ -141,25 +150,27 @@ class ModelSampler(PolicySampler):
             self.buffer.observe(results)
 
     def _decide(self, waiting: Waiting, record: bool) -> EnvActions:
-        actions, extras, columns = self.actor.decide(waiting)
+        actions, extras, columns = decision = (self.teacher or self.actor).decide(waiting)
         arrays = self.actions.to_env(actions, self.normalize_actions, self.clip_actions)
         if self.history:
             self.history.act(waiting.slots, actions)
+        if self.teacher:
+            arrays = self.teacher.steer(waiting, decision, arrays)
         if self.buffer:
             # An action's parts are kept under their numbers.
             parts = [np.zeros(len(waiting.slots), np.int64)] if columns else actions
             self.buffer.decide(waiting.slots, {**dict(enumerate(parts)), **extras}, columns)
         if record:
-            for index, action in enumerate(self._shown(actions)):
+            for index, action in enumerate(self._shown(actions, arrays)):
                 own = {key: values[index] for key, values in extras.items()}
                 waiting.agent_episodes[index].decision = action, own
         return EnvActions(waiting, arrays)
 
-    def _shown(self, actions: list[Any]) -> list[Any]:
+    def _shown(self, actions: list[Any], arrays: list[Any]) -> list[Any]:
         """Each agent's, for callbacks: as RLlib has it, or if structured, as it is taken."""
         layout = self.actions
         if layout.is_structured:
-            return layout.split(layout.to_env(actions, self.normalize_actions, self.clip_actions))
+            return layout.split(deepcopy(arrays))  # An environment may change them.
         return [layout.nest(parts) for parts in zip(*actions, strict=True)]
 
 
@@ -170,17 +181,6 @@ def training_sampler(
     critic = CriticInputs(steps.critic) if steps.critic else None
     return ModelSampler(
         choices, actor, *scaling, StepBuffer(steps, **buffer), history_for(steps), critic
-    )
-
-
-def _take(waiting: Waiting, chosen: np.ndarray) -> Waiting:
-    return Waiting(
-        waiting.agent_episodes[chosen],
-        waiting.slots[chosen],
-        waiting.observations.take(chosen),
-        None if waiting.raw is None else objects(waiting.raw)[chosen].tolist(),
-        waiting.fresh[chosen],
-        waiting.rewards[chosen],
     )
 
 
@@ -196,4 +196,4 @@ def _merge(parts: Sequence[Waiting]) -> Waiting:
         np.concatenate([part.fresh for part in parts]),
         np.concatenate([part.rewards for part in parts]),
     )
-    return _take(merged, np.argsort(merged.slots))
+    return merged.take(np.argsort(merged.slots))

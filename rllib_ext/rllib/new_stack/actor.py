@@ -16,7 +16,7 @@ from rllib_ext.errors import SettingError
 from rllib_ext.memory import Memory
 from rllib_ext.models.summary_distribution import SummaryDistribution
 from rllib_ext.ragged import RaggedBatch
-from rllib_ext.rollout.actors import Decision, RandomActor, decision_from
+from rllib_ext.rollout.actors import Decision, RandomActor, Recalled, decision_from
 from rllib_ext.rollout.records import Waiting
 
 from ..graph.live import LiveGraph
@@ -61,6 +61,12 @@ class ModuleActor:
         """Before each sample."""
         if isinstance(self.module, torch.nn.Module):
             self.module.eval()
+
+    def recall(self, waiting: Waiting) -> Recalled:
+        return Recalled(self.states.read(waiting.slots, waiting.fresh), {})
+
+    def overrule(self, slots: np.ndarray, actions: list[Any]) -> None:
+        """A module finds its last actions among its observations."""
 
     def decide(self, waiting: Waiting) -> Decision:
         states = self.states.read(waiting.slots, waiting.fresh)

@@ -8,6 +8,7 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.apis import TARGET_NETWORK_ACTION_DIST_INPUTS
 from ray.rllib.core.rl_module.rl_module import RLModule
 
+from rllib_ext.actions.layout import refuse_with_structured
 from rllib_ext.models.encoder.inputs import LazyInputs, deferred_in
 from rllib_ext.models.options import read_options
 from rllib_ext.models.rl_module import EntityModuleBase
@@ -17,7 +18,7 @@ from ..heuristics import ScriptedModule
 from ..own_models import Feeder, feeder_of, lazy_inputs, network_in, own_options
 from ..refusals import algorithm_name
 from ..speedups import use_quick_kernels
-from ..structured import prepare_structured_module, refuse_with_structured
+from ..structured import prepare_structured_module
 
 _FORWARDS = ("forward_inference", "forward_exploration", "forward_train")
 #: The other methods through which RLlib gives a module observations.

@@ -1,5 +1,6 @@
 """RLlib's env runners, with the collector as their loop."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -95,11 +96,11 @@ class ColumnarRunner(RemoteWorker):
     def make_env(self) -> None:
         if self.env is not None:
             self.env.close()
-        config = self.config
+        config, self.stage = self.config, None
         context = EnvContext(
             config.env_config, self.worker_index or 0, num_workers=self.num_workers
         )
-        envs = Environments(config, context)
+        envs = self.environments = Environments(config, context)
         if is_multi_agent(envs.first) and not self.serves_many_agents:
             raise SettingError(
                 "The environment has several agents. Name their policies, and map them, with "
@@ -117,6 +118,16 @@ class ColumnarRunner(RemoteWorker):
             alone, envs.context(index)
         )
         self._announce(self.env, context)
+
+    def switch_envs(self, env_config: Mapping[str, Any]) -> None:
+        assert self.collector
+        self.environments.switch(env_config, self.collector)
+        self._announce(self.env, self.environments.context(0))
+
+    def sampler_and_actor(self, module_id: str) -> tuple[PolicySampler, ModuleActor]:
+        assert self.collector
+        self._update_samplers(self.collector)
+        return self.samplers[module_id], self.actors[module_id]
 
     def _announce(self, env: Any, context: EnvContext) -> None:
         make_callback(

@@ -65,7 +65,7 @@ class RLModuleStack(ApiStack):
         algo.learner_group.set_weights({policy_id: weights})
         super().set_weights(algo, policy_id, weights)
 
-    def _weights_loader(self, policy_id: str, weights: Any) -> Callable[[Any], None]:
+    def weights_loader(self, policy_id: str, weights: Any) -> Callable[[Any], None]:
         def load(runner: Any) -> None:
             module = runner.module[policy_id] if runner.config.is_multi_agent else runner.module
             module.set_state(weights)

@@ -12,15 +12,15 @@ from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
 from rllib_ext.actions import Choices
 from rllib_ext.actions.drawing import require_finite
+from rllib_ext.actions.layout import refuse_with_structured
 from rllib_ext.errors import SettingError
 from rllib_ext.memory import Memory
 from rllib_ext.ragged import RaggedBatch
-from rllib_ext.rollout.actors import Decision, decision_from
+from rllib_ext.rollout.actors import Decision, Recalled, decision_from
 from rllib_ext.rollout.records import Waiting
 
 from ..graph.live import LiveGraph
 from ..own_models import feeder_of, network_in
-from ..structured import refuse_with_structured
 
 OBS, PREV_ACTIONS, PREV_REWARDS = (
     SampleBatch.OBS,
@@ -59,7 +59,15 @@ class PolicyActor:
     def refresh(self) -> None:
         """Before each sample."""
 
-    def decide(self, waiting: Waiting) -> Decision:
+    def recall(self, waiting: Waiting) -> Recalled:
+        inputs = self.inputs(self._remembered(waiting))
+        return Recalled([inputs.pop(name) for name in self.state_names], inputs)
+
+    def overrule(self, slots: np.ndarray, actions: list[Any]) -> None:
+        if self.last_actions.initial:
+            self.last_actions.write(slots, actions)
+
+    def _remembered(self, waiting: Waiting) -> dict[Any, np.ndarray]:
         slots, fresh = waiting.slots, waiting.fresh
         extras: dict[Any, np.ndarray] = dict(
             zip(self.state_names, self.states.read(slots, fresh), strict=True)
@@ -68,12 +76,15 @@ class PolicyActor:
             extras[PREV_ACTIONS, index] = part
         if self.sees_rewards:
             extras[PREV_REWARDS] = waiting.rewards.astype(np.float32)
+        return extras
+
+    def decide(self, waiting: Waiting) -> Decision:
+        slots, extras = waiting.slots, self._remembered(waiting)
         network, batch = network_in(self.policy.model), waiting.observations
         batch = network.steps.completed(batch) if network else batch
         decision, states = self._compute(batch, self.inputs(extras))
         self.states.write(slots, states)
-        if self.last_actions.initial:
-            self.last_actions.write(slots, decision.actions)
+        self.overrule(slots, decision.actions)
         extras |= {f"state_out_{index}": state for index, state in enumerate(states)}
         return decision._replace(extras=extras | decision.extras)
 

@@ -70,7 +70,7 @@ class ModelV2Stack(ApiStack):
     def learned_weights(self, algo: Any, policy_id: str) -> Any:
         return algo.get_policy(policy_id).get_weights()
 
-    def _weights_loader(self, policy_id: str, weights: Any) -> Callable[[Any], None]:
+    def weights_loader(self, policy_id: str, weights: Any) -> Callable[[Any], None]:
         return lambda worker: worker.policy_map[policy_id].set_weights(weights)
 
     def restore_keeping_settings(self, algo: Any, checkpoint: str) -> None:

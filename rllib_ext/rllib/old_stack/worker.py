@@ -2,6 +2,7 @@
 
 import copy
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 from gymnasium.spaces import Discrete
@@ -13,6 +14,7 @@ from ray.rllib.policy.policy import PolicySpec
 from ray.rllib.policy.sample_batch import MultiAgentBatch
 from ray.rllib.utils.exploration import Exploration
 
+from rllib_ext.actions.layout import refuse_with_structured
 from rllib_ext.errors import SettingError
 from rllib_ext.models.encoder.meaning import require_meaning
 from rllib_ext.models.modelv2 import EntityModelV2, network_of, rows_space
@@ -32,7 +34,7 @@ from ..own_models import network_in, own_options
 from ..refusals import refuse_unsupported
 from ..registry import entity_class, is_own_model
 from ..speedups import fuse, use_quick_kernels
-from ..structured import prepare_structured_policy, refuse_with_structured
+from ..structured import prepare_structured_policy
 from .actor import PolicyActor, make_actor
 from .batches import make_batches, postprocesses_one_by_one
 from .episodes import EpisodeV2Observer, rollout_metrics
@@ -104,12 +106,22 @@ class ColumnarRolloutWorker(RemoteWorker, RolloutWorker):
                 worker=self, sub_environment=env, env_context=context
             )
 
+        self.environments = made[0]
         self.env, observer = made[0].first, EpisodeV2Observer(self, self._watches_steps())
         self.collector = made[0].collector(self.samplers, observer, None, finish)
         self.async_env = SubEnvironments(self.collector.envs)
         self.input_reader = self.sampler = self
         if self._evaluates_episodes:  # RLlib counts each sample as one episode.
             self.total_rollout_fragment_length = 1
+
+    def switch_envs(self, env_config: Mapping[str, Any]) -> None:
+        assert self.collector
+        self.environments.switch(env_config, self.collector)
+        self.env = self.environments.first
+
+    def sampler_and_actor(self, policy_id: str) -> tuple[Any, PolicyActor]:
+        sampler: Any = self.samplers[policy_id]
+        return sampler, sampler.actor
 
     @property
     def _evaluates_episodes(self) -> bool:

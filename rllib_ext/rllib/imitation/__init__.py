@@ -1,0 +1,1 @@
+"""Learning from a teacher or from recorded play, before and beside the algorithm."""

@@ -1,0 +1,84 @@
+"""The keys of `imitate`."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from rllib_ext.errors import SettingError, suggestion
+from rllib_ext.validation import Positive, validate_section
+
+from ..heuristics import as_script, scripts
+from ..refusals import algorithm_name
+
+#: The attribute of a config that holds them, as a mapping.
+IMITATE = "_rllib_ext_imitate"
+_MINARI = "minari:"
+#: The default `steps`, of a teacher and of data.
+_TAUGHT_STEPS, _RECORDED_STEPS = 20_000, 400_000
+
+
+@dataclass
+class Imitate:
+    """`docs/imitation.md` explains each."""
+
+    teacher: Annotated[Any, Field(description="a heuristic")] = None
+    data: Annotated[Any, Field(description="a folder")] = None
+    steps: Positive = 0
+    fade: Annotated[int, Field(ge=0, description="a number of steps")] = 200_000
+    penalty: Annotated[float, Field(ge=0, allow_inf_nan=False, description="a number from 0")] = 0.3
+    lr: Annotated[float, Field(gt=0, allow_inf_nan=False, description="a positive number")] = 3e-3
+
+    def __post_init__(self) -> None:
+        self.steps = self.steps or (_RECORDED_STEPS if self.teacher is None else _TAUGHT_STEPS)
+
+    def by_policy(self, config: Any) -> dict[str, Any]:
+        """The teacher or the data of each policy that has one."""
+        key, given = ("data", self.data) if self.teacher is None else ("teacher", self.teacher)
+        trained, scripted = config.policies_to_train, scripts(config)
+        trains = (lambda own: trained(own, None)) if callable(trained) else None
+        learners = [
+            own
+            for own in sorted(config.policies)
+            if own not in scripted and (trained is None or (trains or trained.__contains__)(own))
+        ]
+        if not isinstance(given, dict):
+            return dict.fromkeys(learners, given)
+        for name in given.keys() - set(learners):
+            raise SettingError(
+                f"imitate.{key} names {name!r}, which is no policy that is trained. "
+                f"{suggestion(name, learners)}"
+            )
+        return given
+
+
+def set_imitation(config: Any, given: Any) -> None:
+    if given:
+        if not isinstance(given, Mapping):
+            raise SettingError(f"imitate must be a mapping with teacher or data, not {given!r}.")
+        validate_section(Imitate, given, "imitate")
+        keys = [key for key in ("teacher", "data") if given.get(key)]
+        if len(keys) != 1:
+            raise SettingError("imitate needs either a teacher or data, and not both.")
+        own, convert = given[keys[0]], as_script if keys == ["teacher"] else _source
+        own = {k: convert(v) for k, v in own.items()} if isinstance(own, Mapping) else convert(own)
+        stored = {**given, "teacher": None, "data": None, keys[0]: own}
+        # With the defaults, which a later release may change under a run that is resumed.
+        setattr(config, IMITATE, vars(Imitate(**stored)))
+    if hasattr(config, IMITATE):
+        if (name := algorithm_name(config)) not in ("PPO", "APPO", "IMPALA"):
+            raise SettingError(f"imitate works with PPO, APPO and IMPALA, not with {name}.")
+        settings_of(config).by_policy(config)
+
+
+def _source(data: Any) -> str:
+    if not isinstance(data, str | os.PathLike):
+        raise SettingError(f"imitate.data must be the path of recorded play, not {data!r}.")
+    return str(data) if str(data).startswith(_MINARI) else str(Path(data).expanduser().absolute())
+
+
+def settings_of(config: Any) -> Imitate:
+    return Imitate(**getattr(config, IMITATE))

@@ -1,0 +1,132 @@
+"""A model as it learns from lessons, whatever its framework and API stack."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import tree
+from ray.rllib.policy.sample_batch import SampleBatch
+
+from rllib_ext.actions.kinds import FloatPart
+from rllib_ext.ragged import RaggedBatch
+from rllib_ext.rollout.lessons import Lessons, Pool
+
+from ..own_models import network_in
+from ..sequences import Sequences
+
+#: The keys of a batch of lessons that RLlib has no name for.
+WEIGHTS, STATES = "weights", "states"
+_POOL, _MINIBATCH = 32_768, 256
+#: A minibatch has fewer steps where they would hold more bytes than this.
+_MOST_BYTES, _LEAST_MINIBATCH = 1 << 20, 32
+#: A teacher never wavers. This is added to its floats, or the student would stop exploring.
+_JITTER = 0.1
+GRADIENT_LIMIT = 1.0
+
+
+class Student(ABC):
+    """Its loss is the negative log-probability of the teacher's actions.
+
+    It `studies` that alone, and adds it as a penalty to the algorithm's own loss.
+    """
+
+    #: While it is held, nothing else learns on the model.
+    lock: AbstractContextManager[Any]
+
+    def __init__(self, model: Any, longest: int, seed: int | None) -> None:
+        network = network_in(model)
+        assert network
+        self.network, self.longest = network, longest
+        # All learners draw the same, so that their weights stay equal.
+        self.pool, self.rng = Pool(_POOL), np.random.default_rng(seed or 0)
+        #: The weight of the penalty, and whether the algorithm's loss may change the policy.
+        self.penalty, self.is_free = 0.0, True
+
+    def lead(self, penalty: float, is_free: bool) -> None:
+        with self.lock:
+            self.penalty, self.is_free = penalty, is_free
+            if is_free and not penalty:
+                self.pool = Pool(_POOL)
+
+    def study(self, lessons: Lessons | None, steps: int, lr: float) -> list[float]:
+        """Add `lessons` to the pool, and learn from so many of its `steps`. Gives each loss."""
+        with self.lock:
+            if lessons:
+                self.pool.add(lessons)
+            losses = []
+            while steps > 0 and (drawn := self._drawn(_MINIBATCH)):
+                losses.append(self._update(self._arrays(drawn), lr))
+                steps -= len(drawn)
+            return losses
+
+    def loss_on(self, lessons: Lessons) -> float:
+        parts = np.array_split(np.arange(len(lessons.lengths)), -(-len(lessons) // _MINIBATCH))
+        taken = [lessons.take(part) for part in parts if len(part)]
+        with self.lock:
+            losses = [self._measure(self._arrays(own, jitter=0.0)) for own in taken]
+        return float(np.average(losses, weights=list(map(len, taken))))
+
+    def penalty_batch(self) -> dict[str, Any] | None:
+        drawn = self._drawn(_MINIBATCH // 2) if self.penalty else None
+        return self._arrays(drawn) if drawn else None
+
+    def _drawn(self, steps: int) -> Lessons | None:
+        if lessons := self.pool.all():
+            fitting = _MOST_BYTES * len(lessons) // max(lessons.observations.nbytes, 1)
+            steps = min(steps, max(fitting, _LEAST_MINIBATCH))
+        return self.pool.draw(steps, self.rng)
+
+    def _arrays(self, lessons: Lessons, jitter: float = _JITTER) -> dict[str, Any]:
+        """With states, the arrays that are by step have the shape (sequences, longest, ...)."""
+        network, batch, actions = self.network, lessons.observations, list(lessons.actions)
+        columns, first = list(batch.arrays), len(network.steps.observed)
+        for index, part in enumerate(network.choices.leaf_parts):
+            if isinstance(part, FloatPart):
+                holder, at = (actions, index) if actions else (columns, first + index)
+                noise = self.rng.standard_normal(holder[at].shape, np.float32)
+                holder[at] = holder[at] + jitter * noise
+        batch = RaggedBatch(batch.columns, columns, len(batch), batch.forbidden)
+        arrays = {
+            **lessons.inputs,
+            SampleBatch.ACTIONS: network.actions.in_batches.nest(
+                actions or [np.zeros(len(batch), np.int64)]
+            ),
+            WEIGHTS: np.full(len(batch), 1 / len(batch), np.float32),
+        }
+        if not lessons.states:
+            return arrays | {SampleBatch.OBS: self._observations(batch)}
+        sequences = Sequences(lessons.lengths, self.longest)
+        return tree.map_structure(sequences.pad, arrays) | {  # type: ignore[no-any-return]
+            SampleBatch.OBS: sequences.pad(batch.to_rows(), network.steps.blank_rows(1)),
+            SampleBatch.SEQ_LENS: lessons.lengths.astype(np.int32),
+            STATES: lessons.states,
+        }
+
+    def _observations(self, batch: RaggedBatch) -> Any:
+        """As the model takes them, where it has no states."""
+        return batch
+
+    @abstractmethod
+    def _update(self, arrays: dict[str, Any], lr: float) -> float:
+        """One step of an optimizer of its own."""
+
+    @abstractmethod
+    def _measure(self, arrays: dict[str, Any]) -> float: ...
+
+
+def modelv2_logps(model: Any, dist_class: Any, batch: dict[str, Any]) -> Any:
+    """From the tensors of `for_modelv2`."""
+    states, inputs = batch.get(STATES, []), SampleBatch()
+    dict.update(inputs, {key: own for key, own in batch.items() if key != STATES})
+    dict.update(inputs, {f"state_in_{index}": own for index, own in enumerate(states)})
+    logits, _ = model(inputs, states, batch.get(SampleBatch.SEQ_LENS))
+    return dist_class(logits, model).logp(batch[SampleBatch.ACTIONS])
+
+
+def for_modelv2(arrays: dict[str, Any]) -> dict[str, Any]:
+    """A ModelV2 takes its sequences end to end."""
+    if STATES not in arrays:
+        return arrays
+    by_step = {k: v for k, v in arrays.items() if k not in (STATES, SampleBatch.SEQ_LENS)}
+    return arrays | tree.map_structure(lambda own: own.reshape(-1, *own.shape[2:]), by_step)  # type: ignore[no-any-return]
