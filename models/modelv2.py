@@ -16,6 +16,7 @@ from rllib_ext.ragged import Layout, RaggedBatch
 from .encoder import EntityNetwork, Tensor
 from .encoder.last_action import coded_action, coded_width
 from .encoder.observations import read_observations
+from .layer_norms import add_layer_norms
 from .model_keys import backbone_config, check_modelv2_config
 from .options import STORED, Options, TeamOptions, read_options, stored_layouts, with_spaces
 from .stock_sampler import CheckedObservations
@@ -92,6 +93,8 @@ class EntityModelV2(CheckedObservations):
             framework,
             "backbone",
         )
+        if self.network.options.layer_norm:
+            add_layer_norms(self.backbone)
         for name, requirement in self.backbone.view_requirements.items():
             if name == SampleBatch.PREV_ACTIONS:
                 requirement.space = action_space

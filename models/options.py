@@ -65,6 +65,8 @@ class TeamOptions(TypedDict, total=False):
 class ModelOptions(EncoderOptions, HeadOptions, TeamOptions, total=False):
     """What `configure` takes as keywords."""
 
+    layer_norm: bool
+
 
 #: The options that say how spaces are read, and so hold for a model of the user's own too.
 SPACE_OPTIONS = (
@@ -119,6 +121,7 @@ class Options:
     critic_only: Annotated[list[Any] | tuple[Any, ...], Field(description="a list of fields")] = ()
     critic: Annotated[Literal["state", "team"] | None, Field(description="state or team")] = None
     team_reward: Annotated[float, Field(ge=0, le=1, description="a share from 0 to 1")] = 0.0
+    layer_norm: Annotated[bool, Field(description="true or false")] = False
     agent_id: Annotated[bool, Field(description="true or false")] = False
 
     @classmethod

@@ -17,6 +17,8 @@ from ray.rllib.core.rl_module.apis import TARGET_NETWORK_ACTION_DIST_INPUTS
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor, nn
 
+from rllib_ext.errors import SettingError
+
 from .backends.torch_ops import TorchOps, scaling_of_format_1
 from .encoder import EntityNetwork, ForwardPass
 from .encoder.meaning import require_format_1_checksums, require_meaning
@@ -65,6 +67,11 @@ class EntityModuleBase(TorchRLModule):
             check_model_config(type(self), self.model_config)
         given = self.model_config.get(OPTIONS_KEY, {})
         options = read_options(given)
+        if options.layer_norm:
+            raise SettingError(
+                "The option 'layer_norm' is for the ModelV2 API stack. Set fcnet_use_layernorm in "
+                "model_config."
+            )
         layout = options.layout(self.observation_space)
         actions = options.actions(self.action_space, layout)
         seen = [bool(self.model_config.get(f"lstm_use_prev_{key}")) for key in ("action", "reward")]

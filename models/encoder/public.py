@@ -85,7 +85,7 @@ class EncoderBase:
         parsed, space = Options.parse(options), getattr(space, "original_space", space)
         for name in options.keys() & HeadOptions.__annotations__:
             raise SettingError(f"The option {name!r} is for the action head, not the encoder.")
-        for name in options.keys() & TeamOptions.__annotations__:
+        for name in options.keys() & {*TeamOptions.__annotations__, "layer_norm"}:
             raise SettingError(f"The option {name!r} is for configure, not the encoder.")
         self.network = EncoderNetwork(parsed.layout(space), parsed)
         if parsed.tables:

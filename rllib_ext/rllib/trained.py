@@ -15,6 +15,7 @@ from rllib_ext.errors import DivergenceError, FormatError, InputError, SettingEr
 from rllib_ext.ragged import RaggedBatch
 from rllib_ext.ragged.steps import NEEDS_A_RUNNER
 from rllib_ext.rollout.records import Waiting
+from rllib_ext.rollout.return_scale import ReturnScale
 from rllib_ext.rollout.samplers import ModelSampler
 
 from .api_stack import unpickled
@@ -24,6 +25,7 @@ from .heuristics import scripts
 from .registry import register
 from .stacks import stack_of
 from .supervision import supervisor_of
+from .supervisor import STATE_KEY
 
 #: A live algorithm, or whatever names a checkpoint. A result has it as its `checkpoint`.
 Source: TypeAlias = Algorithm | Checkpoint | Result | str | os.PathLike[str]
@@ -72,9 +74,7 @@ class Trained:
 
     def policy_id(self, wanted: str | None) -> str:
         """`wanted`, or else the one policy that is trained."""
-        learned = [key for key in self.config.policies if key not in scripts(self.config)]
-        trained = self.config.policies_to_train
-        candidates = learned if trained is None or callable(trained) else list(trained)
+        learned, candidates = learned_ids(self.config), trained_ids(self.config)
         if wanted in learned or (wanted is None and len(candidates) == 1):
             return str(wanted or candidates[0])
         raise SettingError(f"Name a learned policy, not {wanted!r}. {suggestion(wanted, learned)}")
@@ -93,11 +93,27 @@ class Trained:
             )
         return policy
 
+    def return_scale(self, policy_id: str) -> ReturnScale:
+        """The units of a checkpoint's values. Where it has none, they are the environment's."""
+        state = self._read(lambda: unpickled(self.folder / "algorithm_state.pkl"))
+        stored = state.get(STATE_KEY, {}).get("return_scales", {})
+        return ReturnScale(**stored.get(policy_id, {"adapts": False}))
+
     def sampler(
         self, policy: Any, explore: bool, seed: Any = None, compiled: bool = True
     ) -> ModelSampler:
         """`compiled` allows onnxruntime to stand in for the framework."""
         return self.stack.sampler(policy, self.config, explore, seed, not compiled)
+
+
+def learned_ids(config: Any) -> list[str]:
+    """The policies that have weights, such as self-play's snapshots."""
+    return [key for key in config.policies if key not in scripts(config)]
+
+
+def trained_ids(config: Any) -> list[str]:
+    trained = config.policies_to_train
+    return learned_ids(config) if trained is None or callable(trained) else list(trained)
 
 
 def first_steps(batch: RaggedBatch) -> Waiting:

@@ -8,6 +8,7 @@ import numpy as np
 from rllib_ext.actions import ActionLayout
 from rllib_ext.models.backends.onnx_ops import OnnxOps, Value
 from rllib_ext.models.encoder.last_action import coded_action
+from rllib_ext.models.layer_norms import keras_tower
 
 from .layers import Memory, UnknownLayer, beside, keras_layers, torch_layers, torch_weight
 
@@ -56,15 +57,12 @@ def tf_modelv2(
     memory: Memory, model: Any, features: Value, weight: Callable[[Any], Value]
 ) -> tuple[Value, Callable[[], Value]]:
     ops, backbone = memory.ops, _plain_or_lstm(model)
-    layers = {layer.name: layer for layer in backbone.base_model.layers}
+    named = backbone.base_model.get_layer
 
     def through(x: Value, *chosen: Any) -> Value:
         return keras_layers(ops, list(chosen), x, weight)
 
-    def tower(prefix: str) -> list[Any]:
-        return [layers[f"{prefix}{n}"] for n in range(1, len(layers)) if f"{prefix}{n}" in layers]
-
-    hidden = through(features, *tower("fc_"))
+    hidden = through(features, *keras_tower(backbone, "fc_"))
     if recurrent := getattr(backbone, "_rnn_model", None):
         cell, x = (
             recurrent.get_layer("lstm").cell,
@@ -77,12 +75,12 @@ def tf_modelv2(
         return through(hidden, recurrent.get_layer("logits")), lambda: through(
             hidden, recurrent.get_layer("values")
         )
-    outputs = through(hidden, layers["fc_out"])
+    outputs = through(hidden, named("fc_out"))
     if hasattr(backbone, "log_std_var"):
         outputs = beside(ops, outputs, weight(backbone.log_std_var))
-    separate = tower("fc_value_")
+    separate = keras_tower(backbone, "fc_value_")
     return outputs, lambda: through(
-        through(features, *separate) if separate else hidden, layers["value_out"]
+        through(features, *separate) if separate else hidden, named("value_out")
     )
 
 

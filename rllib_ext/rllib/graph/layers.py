@@ -9,6 +9,7 @@ from torch import nn
 
 from rllib_ext.errors import SettingError
 from rllib_ext.models.backends.onnx_ops import OnnxOps, Value
+from rllib_ext.models.layer_norms import keras_activation
 
 #: By torch's class name or Keras's function name, in lower case.
 _ACTIVATIONS = {
@@ -80,7 +81,9 @@ def keras_layers(
 ) -> Value:
     for layer in layers:
         x = ops.linear(x, weight(layer.kernel), weight(layer.bias))
-        function = layer.activation  # One of the user's own may have any name.
+        if norm := getattr(layer, "norm", None):
+            x = ops.layer_norm(x, weight(norm.gamma), weight(norm.beta), norm.epsilon)
+        function = keras_activation(layer)  # One of the user's own may have any name.
         if not getattr(function, "__module__", "").startswith(("tensorflow.", "tf_keras.")):
             raise UnknownLayer(f"The activation {function!r}")
         x = activate(ops, getattr(function, "__name__", repr(function)), x)
