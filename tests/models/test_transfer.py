@@ -255,6 +255,19 @@ def test_a_structured_action_gains_parts_and_choices():
         assert_close(back[name], expected)
 
 
+def test_a_plain_action_becomes_part_of_a_structured_one():
+    space, free = Dict(units=THINGS, me=POINT), {"free_log_std": True}
+    old, seen = module(space, POINT, free), samples(space)
+    new, _ = carried(old, space, Chain(go=Discrete(3), aim=POINT, all=ForEach("units", POINT)))
+    assert_close(likeliest(new, seen)['action["aim"]'], outputs(old, seen)[:, :2])
+    assert_close(new.entities.weight("head/action__aim__/log_deviations").data, old.pi.log_std.data)
+    old = module(space, Dict(a=Discrete(2), b=Discrete(3)), width=12)
+    new, _ = carried(old, space, Chain(b=Discrete(4), a=Discrete(2)))
+    after, before = likeliest(new, seen), outputs(old, seen)
+    assert_close(after['action["a"]'][:, 0], before[:, :2].argmax(axis=1))
+    assert_close(after['action["b"]'][:, 0], before[:, 2:5].argmax(axis=1))
+
+
 def test_a_model_of_your_own_follows_by_its_encoder_and_head():
     space = Dict(me=POINT, things=THINGS)
     old, seen = module(space, kind=own.Module), samples(space)
@@ -290,6 +303,8 @@ AB, BA = Chain(a=Discrete(2), b=Discrete(2)), Chain(b=Discrete(2), a=Discrete(2)
         ({}, {"fields": {"card": POINT}}, "obs.card was categories, and is numbers"),
         ({}, {"relative": {"things.place": 0}}, "option 'relative' is row 0"),
         ({}, {"actions": Dict(a=Discrete(3), b=Discrete(3))}, "No part of the action has its old"),
+        ({"actions": AB}, {"actions": Dict(AB.spaces)}, "Other layers choose such actions"),
+        ({"actions": Discrete(9)}, {"actions": Chain(a=Discrete(9), b=POINT)}, "room for 4"),
         ({"actions": AB}, {"actions": BA}, "Keep the order of the Chain"),
         (
             {"actions": Select("things")},

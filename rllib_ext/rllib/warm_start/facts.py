@@ -17,6 +17,8 @@ from rllib_ext.ragged.paths import column_name
 
 from .contents import Contents
 
+_SEEN_EACH = "The ForEach that {} sees"
+
 
 class Fact(NamedTuple):
     what: str
@@ -120,6 +122,7 @@ def _of_actions(own: Contents) -> Iterator[Fact]:
         choices.actions.is_structured,
         "Other layers choose such actions. Keep to the old kind, and see the options 'for_each', "
         "'chain' and 'select'.",
+        operator.le if own.backbone else operator.eq,
     )
     has_own = isinstance(config, dict) and bool(config.get("custom_action_dist"))
     yield Fact("Whether 'custom_action_dist' is set", has_own)
@@ -137,6 +140,8 @@ def _of_actions(own: Contents) -> Iterator[Fact]:
         yield Fact("The action", parts, advice)
     if isinstance(choices, StructuredChoices):
         yield from _of_tree(choices)
+    else:
+        yield from (Fact(_SEEN_EACH.format(part.name), set()) for part in choices.actions.parts)
 
 
 def _of_tree(choices: StructuredChoices) -> Iterator[Fact]:
@@ -153,7 +158,7 @@ def _of_tree(choices: StructuredChoices) -> Iterator[Fact]:
             yield Fact(f"What {name} selects from", lists, advice, operator.ge)
         advice = "Keep the order of the Chain, or of the option 'chain', and add to its end."
         eaches = {own.actions.name for own in earlier if isinstance(own, Each)}
-        yield Fact(f"The ForEach that {name} sees", eaches, advice, operator.ge)
+        yield Fact(_SEEN_EACH.format(name), eaches, advice, operator.ge)
         for other in singles:
             # A part that nothing saw has no weights for that, and so starts out ignored.
             sees = other in earlier if other.is_seen else None

@@ -31,11 +31,15 @@ def torch_handle(tensor: torch.Tensor) -> Handle:
 
 def tf_handle(variable: Any, session: Any) -> Handle:
     """`session` is that of a TensorFlow 1 policy."""
-    if session:
-        return Handle(lambda: session.run(variable), lambda values: variable.load(values, session))
-    return Handle(
-        variable.numpy, lambda values: variable.assign(values.astype(variable.dtype.name))
-    )
+
+    def write(values: np.ndarray) -> None:
+        values = values.astype(variable.dtype.name)
+        if session:
+            session.run(variable.initializer, {variable.initializer.inputs[1]: values})
+        else:
+            variable.assign(values)
+
+    return Handle(lambda: np.array(session.run(variable) if session else variable.numpy()), write)
 
 
 @dataclass(eq=False)

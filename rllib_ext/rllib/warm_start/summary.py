@@ -22,14 +22,17 @@ def summary(old: Contents, new: Contents, moved: Mapping[str, str]) -> list[str]
         added += _parts_only_in(target, source)
         dropped += _parts_only_in(source, target)
     added += _more_layers(old, new)
-    kept += [f"{len(new.others)} layers by name"] * bool(new.others)
-    groups = {"Kept": kept, "Added": added, "Dropped": dropped}
+    by_name = [f"{len(new.others)} layers by name"] * bool(new.others)
+    groups = {"Kept": kept + by_name, "Added": added, "Dropped": dropped}
     lines = [f"{was} is now {name}." for was, name in moved.items()]
     for title, names in groups.items():
         text = f"{title}: {'; '.join(names) or 'nothing'}"
         lines += textwrap.wrap(text, 98, subsequent_indent="  ", break_on_hyphens=False)
-    if dropped:
-        lines.append("It acts as it would if the dropped inputs had their usual values.")
+    if any(name.startswith("obs") for name in before.keys() - after.keys()):
+        lines.append("It acts as the old one would if the dropped fields had their usual values.")
+    has_more = any(_parts_only_in(after[n], before[n]) for n in kept if after[n].kind == CHOICES)
+    if has_more and new.acting and new.acting.choices.mask_paths:
+        lines.append("Where a mask allows only its least likely choices, it may take a new one.")
     return lines
 
 

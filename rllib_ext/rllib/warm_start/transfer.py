@@ -14,6 +14,7 @@ from .facts import require_agreement
 from .layers import Backbone, Layer, Stage
 from .matching import pairs
 from .renaming import moves, renamer
+from .restructuring import pass_through_head
 from .settings import backbone_advice, require_same_backbone_settings
 from .summary import summary
 
@@ -27,6 +28,8 @@ def transfer(old: Contents, new: Contents) -> list[str]:
     carrier.entities()
     carrier.statistics()
     if old.backbone and new.backbone:
+        if new.model.network.actions.is_structured > old.model.network.actions.is_structured:
+            pass_through_head(old, new)
         carrier.backbone(old.backbone, new.backbone)
     else:
         require_same_backbone_settings(old, new)
@@ -145,7 +148,8 @@ class _Carrier:
             weights = carried_outputs(affine, source.outputs, target.outputs)[0]
         if weights[-new.constants :].any():
             raise SettingError(
-                "Its deviations depended on the observation. Set 'free_log_std' to false."
+                "Its deviations depended on the observation. Set 'free_log_std' to false, and keep "
+                "the action out of a ForEach or a Chain, whose deviations are always free."
             )
 
     def others(self) -> None:
