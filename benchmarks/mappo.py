@@ -1,11 +1,11 @@
-"""TorchRL's MAPPO on VMAS, with the settings of its tutorial on multi-agent PPO."""
+"""TorchRL's MAPPO on VMAS and MPE2, with the settings of its tutorial on multi-agent PPO."""
 
 import time
 
 import torch
 from tensordict.nn import NormalParamExtractor, TensorDictModule
 from torchrl.collectors import Collector
-from torchrl.envs import RewardSum, TransformedEnv, VmasEnv
+from torchrl.envs import PettingZooWrapper, RewardSum, TransformedEnv, VmasEnv
 from torchrl.modules import MultiAgentMLP, ProbabilisticActor, TanhNormal
 from torchrl.objectives import ClipPPOLoss, ValueEstimators
 
@@ -17,34 +17,47 @@ def _key(name):
 
 
 def _network(env, outputs, is_central):
-    inputs = env.observation_spec[_key("observation")].shape[-1]
+    agents, inputs = env.observation_spec[_key("observation")].shape[-2:]
     layers = {"depth": 2, "num_cells": 256, "activation_class": torch.nn.Tanh}
     return MultiAgentMLP(
-        inputs, outputs, env.n_agents, centralized=is_central, share_params=True, **layers
+        inputs, outputs, agents, centralized=is_central, share_params=True, **layers
     )
+
+
+def _environment(scenario, agents, seed):
+    if scenario != "simple_spread":
+        copies = _FRAMES // _MAX_STEPS
+        return VmasEnv(scenario, num_envs=copies, max_steps=_MAX_STEPS, n_agents=agents, seed=seed)
+    from mpe2 import simple_spread_v4
+
+    env = simple_spread_v4.parallel_env(N=agents)
+    groups = {"agents": env.possible_agents}
+    return PettingZooWrapper(env, group_map=groups, categorical_actions=True, seed=seed)
+
+
+def _policy(env):
+    spec, seen = env.full_action_spec_unbatched[env.action_key], [_key("observation")]
+    if hasattr(spec.space, "n"):
+        keys, layers = [_key("logits")], _network(env, spec.space.n, False)
+        kind = {"distribution_class": torch.distributions.Categorical}
+    else:
+        keys = [_key("loc"), _key("scale")]
+        layers = _network(env, 2 * spec.shape[-1], False), NormalParamExtractor()
+        layers, bounds = (
+            torch.nn.Sequential(*layers),
+            {"low": spec.space.low, "high": spec.space.high},
+        )
+        kind = {"distribution_class": TanhNormal, "distribution_kwargs": bounds}
+    module = TensorDictModule(layers, seen, keys)
+    return ProbabilisticActor(module, keys, [env.action_key], return_log_prob=True, **kind)
 
 
 def mappo(scenario, agents, seed):
     """The seconds until its last batch was sampled, and the mean return of an agent in that one."""
     torch.manual_seed(seed)
-    plain = VmasEnv(
-        scenario, num_envs=_FRAMES // _MAX_STEPS, max_steps=_MAX_STEPS, n_agents=agents, seed=seed
-    )
+    plain = _environment(scenario, agents, seed)
     env = TransformedEnv(plain, RewardSum([plain.reward_key], [_key("episode_reward")]))
-    spec, seen, both = (
-        env.full_action_spec_unbatched[env.action_key],
-        [_key("observation")],
-        [_key("loc"), _key("scale")],
-    )
-    layers = torch.nn.Sequential(_network(env, 2 * spec.shape[-1], False), NormalParamExtractor())
-    policy = ProbabilisticActor(
-        TensorDictModule(layers, seen, both),
-        in_keys=both,
-        out_keys=[env.action_key],
-        distribution_class=TanhNormal,
-        distribution_kwargs={"low": spec.space.low, "high": spec.space.high},
-        return_log_prob=True,
-    )
+    policy, seen = _policy(env), [_key("observation")]
     critic = TensorDictModule(_network(env, 1, True), seen, [_key("state_value")])
     loss = ClipPPOLoss(
         policy, critic, clip_epsilon=0.2, entropy_coeff=1e-4, normalize_advantage=False

@@ -9,10 +9,13 @@ from functools import partial
 
 import numpy as np
 
+from rllib_ext import evaluate
 from rllib_ext.envs.tasks import ROUNDS, Gusts
 
 from . import timing
 from .default_runs import SEEDS, mean_return, train, trainer
+
+SPREAD = "mpe2.simple_spread_v4:parallel_env"
 
 
 def hidden_state(name):
@@ -38,7 +41,12 @@ def against_mappo(scenario, agents, name):
     for seed in SEEDS:
         seconds, goal = mappo(scenario, agents, seed)
         given = {"target": goal * agents, "seconds": seconds, "critic": "team"}
-        algo, history = train(f"vmas:{scenario}", seed, env_config={"n_agents": agents}, **given)
+        if scenario == "simple_spread":
+            algo, history = train(SPREAD, seed, env_config={"N": agents}, **given)
+        else:
+            algo, history = train(
+                f"vmas:{scenario}", seed, env_config={"n_agents": agents}, **given
+            )
         algo.stop()
         rows.append((goal, seconds, mean_return(history[-1][2]) / agents, history[-1][0]))
         print(
@@ -47,11 +55,21 @@ def against_mappo(scenario, agents, name):
     print(f"{name}: {statistics.median(row[1] / row[3] for row in rows):.1f}x sooner", flush=True)
 
 
+def long_spread(name):
+    for seed in SEEDS:
+        algo, _ = train(SPREAD, seed, steps=300_000, critic="team")
+        found = evaluate(algo, episodes=300)["episode_return_mean"]
+        algo.stop()
+        print(f"{name}, seed {seed}: {found:.1f} after 300,000 steps", flush=True)
+
+
 CASES = {
     "hidden-state": hidden_state,
     "cost": cost,
     "navigation": partial(against_mappo, "navigation", 3),
     "balance": partial(against_mappo, "balance", 3),
+    "spread": partial(against_mappo, "simple_spread", 3),
+    "long-spread": long_spread,
 }
 
 if __name__ == "__main__":

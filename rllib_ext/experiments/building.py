@@ -35,12 +35,11 @@ def script(name: Any, setting: str) -> Any:
     return name if name == RANDOM or str(name).endswith(".onnx") else imported(name, setting)
 
 
-def league_of(experiment: Experiment) -> League | None:
-    return (
-        League.parse(experiment.self_play, list(experiment.heuristics))
-        if experiment.self_play
-        else None
-    )
+def league_of(experiment: Experiment, version: int = FORMAT_VERSION) -> League | None:
+    if not experiment.self_play:
+        return None
+    given = ({"opponents": "even"} if version == 1 else {}) | experiment.self_play
+    return League.parse(given, list(experiment.heuristics))
 
 
 def make_config(
@@ -57,7 +56,7 @@ def make_config(
     settings = {**experiment.config, **experiment.config.get("multiagent", {})}
     if "delay_between_env_runner_restarts_s" not in settings:
         config.fault_tolerance(delay_between_env_runner_restarts_s=1)
-    if league := league_of(experiment):
+    if league := league_of(experiment, version):
         for key in settings.keys() & {"policies", "policy_mapping_fn", "policies_to_train"}:
             raise SettingError(f"self_play sets {key!r} itself.")
         league.set_policies(config)

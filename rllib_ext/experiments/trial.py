@@ -111,7 +111,7 @@ class Trial(tune.Trainable):
         self.values, self.history = config, list[dict[str, Any]]()
         self.metric, self.mode = objective(self.plan.experiment)
         self.goals = Goals(self.plan.experiment.stop, [self.metric])
-        self.league = league_of(self.plan.experiment)
+        self.league = league_of(self.plan.experiment, self.plan.version)
         #: Of the failures that environments had before the trial was last restored.
         self.earlier_failures, self.first_traceback = 0, ""
         self.last_result: dict[str, Any] = {}

@@ -107,6 +107,18 @@ class Curriculum:
             self.first_iteration, self.first_step = algo.iteration, int(result.get(STEPS, 0))
             self.tell_workers()
 
+    def start(self) -> None:
+        """One worker tries all stages, so that a mistake in a late one shows now."""
+        group = self.algo.env_runner_group
+        first = group.healthy_worker_ids()[:1]
+        for stage, env_config in enumerate(stage_configs(self.algo.config)[:-1]):
+            group.foreach_env_runner(
+                partial(_switch, stage, env_config),
+                local_env_runner=not first,
+                remote_worker_ids=first,
+            )
+        self.tell_workers()
+
     def tell_workers(self) -> None:
         algo = self.algo
         env_config = stage_configs(algo.config)[self.stage]

@@ -73,7 +73,7 @@ class Guidance:
             self.guides["imitation"] = Imitation(algo)
         if hasattr(config, CURRICULUM):
             self.guides["curriculum"] = curriculum = Curriculum(algo)
-            curriculum.tell_workers()
+            curriculum.start()
 
     def training_step(self, own: Callable[[], Any]) -> Any:
         curriculum, imitation = map(self.guides.get, ("curriculum", "imitation"))

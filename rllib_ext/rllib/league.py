@@ -22,6 +22,8 @@ from .trained import Trained
 _FIRST_ELO, _ELO_STEP = 1000.0, 4.0
 #: The weight of each new game in a win rate.
 _RECENCY = 0.005
+#: Against that of all snapshots together. Both sides of such a game are learned from.
+_LATEST_WEIGHT = 7.0
 #: An opponent that is always beaten still has this weight, where the hardest has 1.
 _LEAST_WEIGHT = 0.02
 #: The games against each heuristic that is only evaluated against, and their share of the time.
@@ -43,9 +45,9 @@ class League:
     #: Iterations between snapshots. Each replaces the oldest.
     every: Positive = 5
     opponents: Annotated[
-        Literal["even", "hardest"] | dict[str, Annotated[float, Field(ge=0)]],
-        Field(description="even, hardest, or a weight for each opponent"),
-    ] = "even"
+        Literal["latest", "even", "hardest"] | dict[str, Annotated[float, Field(ge=0)]],
+        Field(description="latest, even, hardest, or a weight for each opponent"),
+    ] = "latest"
     evaluate_only: Annotated[list[str], Field(description="a list of heuristics' names")] = field(
         default_factory=list
     )
@@ -103,7 +105,10 @@ class League:
     def _weights(self) -> dict[str, float]:
         # A learner meets another, but itself only if it is given a weight.
         weights = {} if isinstance(self.sides, dict) else {MAIN: 0.0}
-        if self.opponents == "hardest":
+        if self.opponents == "latest":
+            weights |= dict.fromkeys(self.learners, _LATEST_WEIGHT * self.snapshots)
+            weights |= dict.fromkeys(self.heuristics, float(self.snapshots))
+        elif self.opponents == "hardest":
             for name, own in self.standings.items():
                 if "games" in own:
                     success = own.get("main_success", 0.5)

@@ -5,6 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count
+from typing import Protocol
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from rllib_ext.errors import NoProgressError
 from .episode_table import FAILED, RUNNING, completed, joined_tallies
 from .groups import EnvGroup, Observer
 from .info_numbers import InfoNumbers
-from .records import AgentEpisode, Episode, PolicyID, Score, StepResults
+from .records import AgentEpisode, EnvActions, Episode, PolicyID, Score, StepResults
 from .samplers import ModelSampler, PolicySampler
 from .step_buffer import Fragment
 from .survey import Survey
@@ -42,6 +43,14 @@ class Rollout:
     @property
     def env_steps(self) -> int:
         return int((self.episodes["length"] - self.episodes["handed_over"]).sum())
+
+
+class Tap(Protocol):
+    """Sees every policy's observations before its sampler does, and its actions before they act."""
+
+    def observe(self, results: StepResults) -> None: ...
+
+    def decide(self, policy_id: PolicyID, taken: EnvActions) -> None: ...
 
 
 class Collector:
@@ -76,6 +85,7 @@ class Collector:
         #: Kept only where they are asked for.
         self.surveys: dict[PolicyID, Survey] = {}
         self.info_numbers: InfoNumbers | None = None
+        self.tap: Tap | None = None
 
     def start_surveys(self) -> None:
         """Of each policy that has none yet, unless it is a heuristic."""
@@ -179,6 +189,8 @@ class Collector:
             if own := sampler.decide(self.observer.watches_steps):
                 env_actions[policy_id] = own
                 self.agent_steps += len(own.waiting.slots)
+                if self.tap:
+                    self.tap.decide(policy_id, own)
         decided = time.perf_counter()
         results, steps = self.envs.step(env_actions)
         self._deliver(results)
@@ -190,6 +202,8 @@ class Collector:
 
     def _deliver(self, all_results: list[StepResults]) -> None:
         for results in all_results:
+            if self.tap:
+                self.tap.observe(results)
             self.samplers[results.policy_id].set_critic_aside(results)
             if survey := self.surveys.get(results.policy_id):
                 survey.note(results)

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,17 @@ class Lessons:
             RaggedBatch.concatenate([own.observations for own in parts]),
             *tree.map_structure(lambda *arrays: np.concatenate(arrays), *rest),
         )
+
+    def labels(self, place: int) -> Sequence[np.ndarray]:
+        """The `actions`, or for a structured one, the observations' columns from `place` on."""
+        return self.actions or self.observations.arrays[place:]
+
+    def relabelled(self, place: int, labels: list[np.ndarray]) -> "Lessons":
+        if self.actions:
+            return replace(self, actions=labels)
+        arrays = list(self.observations.arrays)
+        arrays[place : place + len(labels)] = labels
+        return replace(self, observations=replace(self.observations, arrays=arrays))
 
     def take(self, sequences: np.ndarray) -> "Lessons":
         lengths, firsts = self.lengths[sequences], sequences

@@ -20,8 +20,9 @@ WEIGHTS, STATES = "weights", "states"
 _POOL, _MINIBATCH = 32_768, 256
 #: A minibatch has fewer steps where they would hold more bytes than this.
 _MOST_BYTES, _LEAST_MINIBATCH = 1 << 20, 32
-#: A teacher never wavers. This is added to its floats, or the student would stop exploring.
-_JITTER = 0.1
+#: A student that was as sure as its teacher would never explore. So the teacher's floats get noise
+#: of this deviation, and it seems to choose at random in this share of its steps.
+_JITTER, _SLIPS = 0.1, 0.01
 GRADIENT_LIMIT = 1.0
 
 
@@ -64,7 +65,7 @@ class Student(ABC):
         parts = np.array_split(np.arange(len(lessons.lengths)), -(-len(lessons) // _MINIBATCH))
         taken = [lessons.take(part) for part in parts if len(part)]
         with self.lock:
-            losses = [self._measure(self._arrays(own, jitter=0.0)) for own in taken]
+            losses = [self._measure(self._arrays(own)) for own in taken]
         return float(np.average(losses, weights=list(map(len, taken))))
 
     def penalty_batch(self) -> dict[str, Any] | None:
@@ -75,18 +76,33 @@ class Student(ABC):
         if lessons := self.pool.all():
             fitting = _MOST_BYTES * len(lessons) // max(lessons.observations.nbytes, 1)
             steps = min(steps, max(fitting, _LEAST_MINIBATCH))
-        return self.pool.draw(steps, self.rng)
+        drawn = self.pool.draw(steps, self.rng)
+        return self._wavering(drawn) if drawn else None
 
-    def _arrays(self, lessons: Lessons, jitter: float = _JITTER) -> dict[str, Any]:
+    def _wavering(self, lessons: Lessons) -> Lessons:
+        """With noise on its floats, and a few steps repeated with random choices."""
+        choices, rng = self.network.choices, self.rng
+        floats = [isinstance(part, FloatPart) for part in choices.leaf_parts]
+        place = len(self.network.steps.observed)
+        if not all(floats) and len(
+            found := np.flatnonzero(rng.random(len(lessons.lengths)) < _SLIPS)
+        ):
+            slips = lessons.take(found)
+            actions, columns = choices.at_random(slips.observations, True, rng)
+            triples = zip(floats, slips.labels(place), columns or actions, strict=False)
+            labels = [
+                own if is_float else drawn.astype(own.dtype) for is_float, own, drawn in triples
+            ]
+            lessons = Lessons.concatenate([lessons, slips.relabelled(place, labels)])
+        labels = [
+            own + _JITTER * rng.standard_normal(own.shape, np.float32) if is_float else own
+            for is_float, own in zip(floats, lessons.labels(place), strict=False)
+        ]
+        return lessons.relabelled(place, labels)
+
+    def _arrays(self, lessons: Lessons) -> dict[str, Any]:
         """With states, the arrays that are by step have the shape (sequences, longest, ...)."""
-        network, batch, actions = self.network, lessons.observations, list(lessons.actions)
-        columns, first = list(batch.arrays), len(network.steps.observed)
-        for index, part in enumerate(network.choices.leaf_parts):
-            if isinstance(part, FloatPart):
-                holder, at = (actions, index) if actions else (columns, first + index)
-                noise = self.rng.standard_normal(holder[at].shape, np.float32)
-                holder[at] = holder[at] + jitter * noise
-        batch = RaggedBatch(batch.columns, columns, len(batch), batch.forbidden)
+        network, batch, actions = self.network, lessons.observations, lessons.actions
         arrays = {
             **lessons.inputs,
             SampleBatch.ACTIONS: network.actions.in_batches.nest(
