@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .inference.tensors import TensorApplier as TensorApplier
     from .inference.tensors import TensorGenerator as TensorGenerator
     from .local_ray import start_local_ray as start_local_ray
+    from .recording.recorder import Recorder as Recorder
     from .rllib.configure import configure as configure
     from .rllib.exporting import export as export
     from .rllib.registry import register as register
@@ -54,6 +55,7 @@ _HOMES = {
     "Layout": "ragged",
     "ModelRunner": "inference.runner",
     "ObservationError": "errors",
+    "Recorder": "recording.recorder",
     "Select": "ragged",
     "TensorApplier": "inference.tensors",
     "TensorGenerator": "inference.tensors",

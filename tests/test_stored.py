@@ -17,11 +17,13 @@ from rllib_ext import Layout, ModelRunner, compute_actions, export
 from rllib_ext.envs.tasks import Gusts, Heist, Homing, KeyHolder, Sorting
 from rllib_ext.inference.exported import EXPORT_VERSION
 from rllib_ext.models.options import FORMAT_VERSION
+from rllib_ext.recording.format import RECORDING_VERSION
 from rllib_ext.rllib.checkpoints import find_checkpoint
 from tests.cli.commands import figures, iterations, run
+from tests.recording.support import as_plain_data, choices_of, read_all
 from tests.rllib.test_training import EVERYTHING
 from tests.spaces import member
-from tests.stored.tasks import Orders, questions
+from tests.stored.tasks import RECORDED, Orders, questions
 from tests.support import mean_return
 
 VERSIONS = sorted((Path(__file__).parent / "stored").glob("[0-9]*"))
@@ -53,7 +55,8 @@ def share_right(decide):
 
 
 def test_the_current_versions_have_samples():
-    assert {FORMAT_VERSION, EXPORT_VERSION} <= {int(folder.name) for folder in VERSIONS}
+    versions = {FORMAT_VERSION, EXPORT_VERSION, RECORDING_VERSION}
+    assert versions <= {int(folder.name) for folder in VERSIONS}
 
 
 @each_version
@@ -116,6 +119,17 @@ def test_self_play_resumes_with_its_pool(folder, tmp_path):
     league = find_checkpoint(out)[1]["league"]
     assert league.keys() == {"main", "random", "snapshot_0", "snapshot_1"}
     assert league["random"]["games"] > games > 0
+
+
+@each_version
+def test_a_recording_reads_as_it_was_played(folder, tmp_path):
+    if folder.name == "1":
+        pytest.skip("Format 1 had no recordings.")
+    saved, choices = unpacked(folder, "recording", tmp_path), choices_of(*RECORDED)
+    steps = read_all(saved, choices)
+    found = as_plain_data(steps.observations, choices.actions.split(steps.actions))
+    assert found == json.loads((saved / "_played.json").read_bytes())
+    assert steps.rewards.tolist() == list(range(1, 10)) and steps.fresh.sum() == 3
 
 
 def test_a_files_policy_mapping_of_format_1_is_found():

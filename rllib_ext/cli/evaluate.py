@@ -15,7 +15,7 @@ from rllib_ext.experiments.experiment import Experiment, from_data, prepare_for_
 def run(arguments: argparse.Namespace) -> int:
     with contextlib.redirect_stdout(sys.stderr):  # An environment's prints must not spoil the JSON.
         figures = evaluate(
-            **_players(arguments),
+            **players(arguments),
             episodes=arguments.episodes or (3 if arguments.video else 100),
             opponent=arguments.opponent,
             **rules(arguments),
@@ -32,7 +32,7 @@ def rules(arguments: argparse.Namespace) -> dict[str, Any]:
     return given | {"winner": loaded(arguments.winner)}
 
 
-def _players(arguments: argparse.Namespace) -> dict[str, Any]:
+def players(arguments: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `evaluate` that say who plays, and where."""
     source = arguments.source
     if is_onnx(source):

@@ -60,44 +60,53 @@ def parser() -> argparse.ArgumentParser:
         "--wait", action="store_true", help="wait for the cluster to grow if it is too small"
     )
 
+    def add_player(to: argparse.ArgumentParser) -> None:
+        to.add_argument(
+            "source",
+            metavar="RUN_OR_CHECKPOINT",
+            help="or an ONNX file; or an experiment, with --random or --heuristic",
+        )
+        player = to.add_mutually_exclusive_group()
+        player.add_argument("--random", action="store_true", help="play at random instead")
+        player.add_argument(
+            "--heuristic",
+            nargs="?",
+            const="",
+            metavar="MODULE:FUNCTION",
+            help="play this instead (default: the experiment's baseline)",
+        )
+        player.add_argument(
+            "--deterministic", action="store_true", help="always take the likeliest action"
+        )
+        to.add_argument("--env", help="for an ONNX file: the environment, or an experiment")
+        to.add_argument(
+            "--max-steps",
+            type=_positive,
+            metavar="N",
+            help="fail on a longer episode (default: 1,000,000)",
+        )
+        add_set(to)
+
     evaluate = command("evaluate", "Play episodes, and report their returns.")
-    evaluate.add_argument(
-        "source",
-        metavar="RUN_OR_CHECKPOINT",
-        help="or an ONNX file; or an experiment, with --random or --heuristic",
-    )
+    add_player(evaluate)
     evaluate.add_argument(
         "--episodes", type=_positive, metavar="N", help="default: 100, or 3 with --video"
     )
-    evaluate.add_argument(
-        "--max-steps",
-        type=_positive,
-        metavar="N",
-        help="fail on a longer episode (default: 1,000,000)",
-    )
     evaluate.add_argument("--json", action="store_true", help="print JSON")
-    player = evaluate.add_mutually_exclusive_group()
-    player.add_argument("--random", action="store_true", help="play at random instead")
-    player.add_argument(
-        "--heuristic",
-        nargs="?",
-        const="",
-        metavar="MODULE:FUNCTION",
-        help="play this instead (default: the experiment's baseline)",
-    )
-    player.add_argument(
-        "--deterministic", action="store_true", help="always take the likeliest action"
-    )
     evaluate.add_argument(
         "--opponent",
         metavar="PLAYER",
         help="a policy of the run, random, MODULE:FUNCTION, an ONNX file, a run or a checkpoint",
     )
     add_rules(evaluate)
-    evaluate.add_argument("--env", help="for an ONNX file: the environment, or an experiment")
     evaluate.add_argument("--seed", type=int, default=0)
     evaluate.add_argument("--video", metavar="FILE.gif", help="record the episodes")
-    add_set(evaluate)
+
+    record = command("record", "Play episodes, and store their steps as Parquet files.")
+    add_player(record)
+    record.add_argument("--episodes", type=_positive, default=100, metavar="N", help="default: 100")
+    record.add_argument("--out", required=True, metavar="DIR", help="files that are there stay")
+    record.add_argument("--seed", type=int, help="default: a new one")
 
     tournament = command("tournament", "Play every pair of players, and rate them.")
     tournament.add_argument("players", nargs="+", metavar="PLAYER", help="as for --opponent")

@@ -69,18 +69,14 @@ def evaluate(
             raise SettingError(f"{name} must be a positive integer, not {value!r}.")
     if sides and opponent is None:
         raise SettingError("sides says where an opponent plays, so it needs one.")
-    lineup = lineup_of(policy, env, env_config, winner)
+    lineup = lineup_of(policy, env, env_config, winner, stand_in, deterministic, max_steps)
 
     from rllib_ext.rllib.figures import summary
-    from rllib_ext.rllib.heuristics import as_script
     from rllib_ext.rllib.matches import Player, Seats, match
     from rllib_ext.rllib.playing import played
 
     from .video import Film
 
-    lineup.stand_in = lineup.stand_in if stand_in is None else as_script(stand_in)
-    lineup.max_episode_steps = max_steps or lineup.max_episode_steps
-    lineup.explore = not deterministic and lineup.config.get_evaluation_config_object().explore
     seats = None if opponent is None else Seats.find(lineup.config, sides)
     film = Film(lineup, Path(video)) if video else None
     play = film.play if film else played
@@ -95,11 +91,25 @@ def evaluate(
     return figures
 
 
-def lineup_of(policy: Any, env: Any, env_config: Mapping[str, Any] | None, winner: Any) -> "Lineup":
+def lineup_of(
+    policy: Any,
+    env: Any,
+    env_config: Mapping[str, Any] | None = None,
+    winner: Any = None,
+    stand_in: Any = None,
+    deterministic: bool = False,
+    max_steps: int | None = None,
+) -> "Lineup":
+    """Who plays, where and how. `evaluate` explains the arguments."""
     lineup = (_scripted if is_script(policy) else _trained)(policy, env, env_config)
-    if winner:
-        from rllib_ext.rllib.environments import WINNER
 
+    from rllib_ext.rllib.environments import WINNER
+    from rllib_ext.rllib.heuristics import as_script
+
+    lineup.stand_in = lineup.stand_in if stand_in is None else as_script(stand_in)
+    lineup.max_episode_steps = max_steps or lineup.max_episode_steps
+    lineup.explore = not deterministic and lineup.config.get_evaluation_config_object().explore
+    if winner:
         setattr(lineup.config, WINNER, winner)
     return lineup
 

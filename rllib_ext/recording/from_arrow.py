@@ -35,9 +35,13 @@ from .arrays import (
 def from_arrow(node: Node, array: Array) -> list[np.ndarray]:
     """Raises `BadValue`. Fields that `node` does not read are passed over."""
     if not len(array):  # Lists that are all empty have rows of no type.
-        return [np.zeros((0, *own.shape), own.dtype) for own in node.columns((), None)]
+        return no_rows(node)
     require_values(array := plain(array))
     return _read(node, array)
+
+
+def no_rows(node: Node) -> list[np.ndarray]:
+    return [np.zeros((0, *own.shape), own.dtype) for own in node.columns((), None)]
 
 
 @contextmanager

@@ -74,8 +74,6 @@ class _File:
     ) -> None:
         self.file, self.path, self.mask_key, self.cast = file, path, mask_key, cast
         self.header = Header.read(file.metadata.metadata, path)
-        # Other programs may count each file's episodes from 0.
-        self.scope = "" if self.header else name.as_posix()
         present = file.schema_arrow.names
         # Files that were partitioned by a column have its value in a folder's name instead.
         folders = dict(part.split("=", 1) for part in name.parts[:-1] if "=" in part)
@@ -88,6 +86,8 @@ class _File:
             elif own in (EPISODE, AGENT, POLICY) and (keys := folders.keys() & names):
                 text = unquote(folders[min(keys)])
                 self.constants[own] = int(text) if text.isdecimal() and own == AGENT else text
+        # Other programs may count each file's episodes from 0, unless they split one table.
+        self.scope = "" if self.header or self.constants else name.as_posix()
         for needed in (OBSERVATION, ACTION):
             if needed not in self.names:
                 raise FormatError(f"{path} has no column {needed!r}. {suggestion(needed, present)}")

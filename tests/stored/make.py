@@ -18,8 +18,9 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 import rllib_ext
 from rllib_ext.envs.tasks import Gusts, Heist, Homing, KeyHolder, Sorting
 from tests.models import own
+from tests.recording.support import Shown, as_plain_data, choices_of, play
 from tests.rllib.test_training import EVERYTHING
-from tests.stored.tasks import Orders, questions
+from tests.stored.tasks import RECORDED, Orders, questions
 
 SMALL = {"fcnet_hiddens": [16]}
 EXPERIMENTS = {
@@ -102,12 +103,22 @@ def make_run(name, folder):
         path.unlink()  # Nothing reads these, and they name the home folder.
 
 
+def make_recording(name, folder):
+    env = Shown(*RECORDED, mask=lambda rng: {"verb": rng.permutation([0, 1, 1])})
+    with rllib_ext.Recorder(env, folder) as recorder:
+        played = play(recorder, choices_of(*RECORDED), episodes=3)
+    (folder / "_played.json").write_text(json.dumps(as_plain_data(*played)))
+
+
+MAKERS = dict.fromkeys(CONFIGS, make_checkpoint) | dict.fromkeys(EXPERIMENTS, make_run)
+MAKERS["recording"] = make_recording
+
 if __name__ == "__main__":
     out = Path(sys.argv[1]).resolve()
     schema = rllib_ext.Layout(EVERYTHING["observations"]).schema()
     (out / "schema.json").write_text(json.dumps(schema))
     rllib_ext.start_local_ray()
-    for name in sys.argv[2:] or [*CONFIGS, *EXPERIMENTS]:
-        (make_checkpoint if name in CONFIGS else make_run)(name, out / name)
+    for name in sys.argv[2:] or MAKERS:
+        MAKERS[name](name, out / name)
         shutil.make_archive(str(out / name), "xztar", out / name)
         shutil.rmtree(out / name)
