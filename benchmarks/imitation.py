@@ -92,9 +92,9 @@ def weak_teacher(name):
             steps = algo.train()["num_env_steps_sampled_lifetime"]
         teacher = evaluate(
             _nearest, experiment.env, env_config=algo.config.env_config, episodes=_EPISODES, seed=7
-        )
+        )["episode_return_mean"]
         print(
-            f"{name}, seed {seed}: {_return(algo):.3f}, against {teacher['episode_return_mean']:.3f}",
+            f"{name}, seed {seed}: {_return(algo):.3f}, against {teacher:.3f}",
             flush=True,
         )
         algo.stop()
@@ -112,9 +112,8 @@ def from_files(name):
     """One pass over each data set of the RPG, beside PPO's learner on the same model."""
     plain = default_config(RPG).build_algo()
     seconds = [plain.train()["timers"]["learner_update_timer"] for _ in range(30)][-1]
-    print(
-        f"{name}: PPO's learner takes {plain.config.total_train_batch_size / seconds:,.0f} steps a second"
-    )
+    rate = plain.config.total_train_batch_size / seconds
+    print(f"{name}: PPO's learner takes {rate:,.0f} steps a second")
     for steps in (50_000, 500_000):
         with tempfile.TemporaryDirectory() as folder:
             _record(folder, steps)

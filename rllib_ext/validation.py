@@ -1,7 +1,9 @@
 """Checks settings against the annotations of a dataclass, with pydantic."""
 
+import os
 from collections.abc import Callable, Mapping
 from functools import cache
+from pathlib import Path
 from typing import Annotated, Any, get_type_hints
 
 from pydantic import Field, TypeAdapter, ValidationError
@@ -42,3 +44,10 @@ def validate(
 def validate_section(schema: type, given: Mapping[str, Any], section: str) -> None:
     """One top-level key of an experiment."""
     validate(schema, given, f"{section} has no key", f"{section}.{{}}".format)
+
+
+def whole_path(path: Any, setting: str = "") -> str:
+    """One that means the same in a process with another working folder."""
+    if not isinstance(path, str | os.PathLike):
+        raise SettingError(f"{setting} must be a path, not {path!r}.")
+    return str(Path(path).expanduser().absolute())

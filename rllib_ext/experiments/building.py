@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import tree
 from ray.rllib.env.env_context import EnvContext
 
 from rllib_ext.errors import InputError, SettingError
@@ -14,8 +15,10 @@ from rllib_ext.rllib.curriculum import set_curriculum
 from rllib_ext.rllib.defaults import choose, chosen_options
 from rllib_ext.rllib.environments import WINNER, env_factory, is_multi_agent, possible_agents
 from rllib_ext.rllib.heuristics import RANDOM
+from rllib_ext.rllib.imitation.settings import data_source
 from rllib_ext.rllib.league import League
 from rllib_ext.rllib.probing import Probe, probe
+from rllib_ext.validation import whole_path
 
 from .experiment import Experiment, put
 from .search import probes, search_space
@@ -33,6 +36,23 @@ def with_values(experiment: Experiment, values: Mapping[str, Any]) -> Experiment
 def script(name: Any, setting: str) -> Any:
     """A heuristic as a file names it."""
     return name if name == RANDOM or str(name).endswith(".onnx") else imported(name, setting)
+
+
+def with_whole_paths(experiment: Experiment) -> Experiment:
+    """For trials, which Tune runs in folders of their own."""
+
+    def of_scripts(names: Any) -> Any:
+        return tree.map_structure(lambda n: whole_path(n) if str(n).endswith(".onnx") else n, names)
+
+    imitate = of_scripts(experiment.imitate)
+    if imitate.get("data"):
+        imitate["data"] = tree.map_structure(data_source, imitate["data"])
+    return dataclasses.replace(
+        experiment,
+        heuristics=of_scripts(experiment.heuristics),
+        imitate=imitate,
+        init_from=experiment.init_from and tree.map_structure(whole_path, experiment.init_from),
+    )
 
 
 def league_of(experiment: Experiment, version: int = FORMAT_VERSION) -> League | None:

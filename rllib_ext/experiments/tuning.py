@@ -22,6 +22,7 @@ from rllib_ext.rllib.defaults import described, shown
 from rllib_ext.rllib.probing import Probe
 
 from . import cluster, report, search
+from .building import with_whole_paths
 from .experiment import Experiment
 from .interrupts import Interrupt, children_outlast_hangups
 from .logs import loggers
@@ -69,7 +70,12 @@ class Session:
                 "Restore one, or remove them all to start that trial afresh."
             )
         plan = Plan(
-            experiment, checked.has_many_agents, checked.probes, folders, resumed, version=version
+            with_whole_paths(experiment),
+            checked.has_many_agents,
+            checked.probes,
+            folders,
+            resumed,
+            version=version,
         )
         if scheduler := self.tune_config.scheduler:
             scheduler.continue_in(

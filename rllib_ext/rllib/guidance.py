@@ -2,16 +2,16 @@
 
 import os
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 from rllib_ext.console import say
 from rllib_ext.errors import SettingError
+from rllib_ext.validation import whole_path
 
 from .checkpoints import find_checkpoint
 from .curriculum import CURRICULUM, Curriculum, set_curriculum
 from .imitation.phases import Imitation
-from .imitation.settings import IMITATE, set_imitation
+from .imitation.settings import IMITATE, set_imitation, settings_of
 
 Source = str | os.PathLike[str]
 #: The attribute of a config that names the weights to start from, until they are loaded.
@@ -25,15 +25,11 @@ def set_guidance(config: Any, imitate: Any, init_from: Any, curriculum: Any) -> 
     set_imitation(config, imitate)
     set_curriculum(config, curriculum)
     if isinstance(init_from, Mapping) and init_from:
-        setattr(config, INIT_FROM, {key: _absolute(own) for key, own in init_from.items()})
+        setattr(
+            config, INIT_FROM, {key: whole_path(own, "init_from") for key, own in init_from.items()}
+        )
     elif init_from:
-        setattr(config, INIT_FROM, _absolute(init_from))
-
-
-def _absolute(source: Any) -> str:
-    if not isinstance(source, str | os.PathLike):
-        raise SettingError(f"init_from must be a run's or a checkpoint's path, not {source!r}.")
-    return str(Path(source).expanduser().absolute())
+        setattr(config, INIT_FROM, whole_path(init_from, "init_from"))
 
 
 def require_fast_sampler(config: Any, obstacle: str) -> None:
@@ -47,6 +43,10 @@ def require_sources(config: Any) -> None:
     sources = getattr(config, INIT_FROM, {})
     for source in sources.values() if isinstance(sources, dict) else [sources]:
         find_checkpoint(source)
+    if hasattr(config, IMITATE) and (settings := settings_of(config)).data:
+        for source in settings.by_policy(config).values():
+            if os.path.isabs(source) and not os.path.exists(source):
+                raise SettingError(f"imitate.data: {source} does not exist.")
 
 
 class Guidance:

@@ -1,15 +1,13 @@
 """The keys of `imitate`."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from rllib_ext.errors import SettingError, suggestion
-from rllib_ext.validation import Positive, validate_section
+from rllib_ext.validation import Positive, validate_section, whole_path
 
 from ..heuristics import as_script, scripts
 from ..refusals import algorithm_name
@@ -63,7 +61,7 @@ def set_imitation(config: Any, given: Any) -> None:
         keys = [key for key in ("teacher", "data") if given.get(key)]
         if len(keys) != 1:
             raise SettingError("imitate needs either a teacher or data, and not both.")
-        own, convert = given[keys[0]], as_script if keys == ["teacher"] else _source
+        own, convert = given[keys[0]], as_script if keys == ["teacher"] else data_source
         own = {k: convert(v) for k, v in own.items()} if isinstance(own, Mapping) else convert(own)
         stored = {**given, "teacher": None, "data": None, keys[0]: own}
         # With the defaults, which a later release may change under a run that is resumed.
@@ -74,10 +72,8 @@ def set_imitation(config: Any, given: Any) -> None:
         settings_of(config).by_policy(config)
 
 
-def _source(data: Any) -> str:
-    if not isinstance(data, str | os.PathLike):
-        raise SettingError(f"imitate.data must be the path of recorded play, not {data!r}.")
-    return str(data) if str(data).startswith(_MINARI) else str(Path(data).expanduser().absolute())
+def data_source(data: Any) -> str:
+    return str(data) if str(data).startswith(_MINARI) else whole_path(data, "imitate.data")
 
 
 def settings_of(config: Any) -> Imitate:

@@ -1,6 +1,8 @@
 """Fragments as RLlib's episodes, filled straight from columns."""
 
+from collections import defaultdict
 from collections.abc import Mapping
+from functools import cached_property
 from itertools import repeat
 from typing import Any
 
@@ -68,6 +70,7 @@ class AgentsEpisode(MultiAgentEpisode):
 
     def __init__(self, id_: str, start: int, stop: int) -> None:
         super().__init__(id_)
+        del self.env_t_to_agent_t
         self.env_t_started, self.env_t = start, stop
         #: For each agent, the episode's length at each of its observations.
         self.times: dict[Any, np.ndarray] = {}
@@ -78,10 +81,18 @@ class AgentsEpisode(MultiAgentEpisode):
         chunk.agent_id, chunk.module_id, chunk.multi_agent_episode_id = key, module_id, self.id_
         self.agent_episodes[key], self.times[key] = chunk, times
         self._agent_to_module_mapping[key], self.agent_t_started[key] = module_id, chunk.t_started
-        agent_steps = np.full(len(self) + 1, self.SKIP_ENV_TS_TAG, object)
-        inside = np.flatnonzero(times >= self.env_t_started)
-        agent_steps[times[inside] - self.env_t_started] = (chunk.t_started + inside).tolist()
-        self.env_t_to_agent_t[key] = InfiniteLookbackBuffer(agent_steps.tolist())
+
+    @cached_property
+    def env_t_to_agent_t(self) -> dict[Any, Any]:
+        """Made only if it is asked for, which the fast learner never does."""
+        found: dict[Any, Any] = defaultdict(InfiniteLookbackBuffer)
+        for key, times in self.times.items():
+            agent_steps = np.full(len(self) + 1, self.SKIP_ENV_TS_TAG, object)
+            inside = np.flatnonzero(times >= self.env_t_started)
+            own = self.agent_t_started[key] + inside
+            agent_steps[times[inside] - self.env_t_started] = own.tolist()
+            found[key] = InfiniteLookbackBuffer(agent_steps.tolist())
+        return found
 
     def slice(self, slice_: Any, *, len_lookback_buffer: int | None = None) -> "AgentsEpisode":
         """RLlib's own loses steps of agents that take turns. It is how learners share a batch."""

@@ -34,6 +34,16 @@ class ColumnarLearner(TorchLearner):
         if self._grad_scalers is None:
             fuse(optimizer for _, optimizer in self.get_optimizers_for_module(module_id))
 
+    def postprocess_gradients_for_module(
+        self, *, module_gradients_dict: dict[Any, Any], **kwargs: Any
+    ) -> Any:
+        """A module that is not trained, such as a snapshot, would cost as much as one that is."""
+        if all(gradient is None for gradient in module_gradients_dict.values()):
+            return module_gradients_dict
+        return super().postprocess_gradients_for_module(
+            module_gradients_dict=module_gradients_dict, **kwargs
+        )
+
     def apply_gradients(self, gradients_dict: dict[Any, Any]) -> None:
         """RLlib checks each gradient twice, and on a GPU waits for every answer. This asks once."""
         gradients = [gradient for gradient in gradients_dict.values() if gradient is not None]
@@ -50,7 +60,9 @@ class ColumnarLearner(TorchLearner):
         for key, gradient in gradients_dict.items():
             self._params[key].grad = gradient
         for optimizer in self._named_optimizers.values():
-            optimizer.step()
+            weights = (own for group in optimizer.param_groups for own in group["params"])
+            if any(own.grad is not None for own in weights):
+                optimizer.step()
 
 
 class OnPolicyLearner(ColumnarLearner):
