@@ -103,7 +103,7 @@ class Characters(ListNode, kind="characters"):
 
     def joined(self, letters: np.ndarray) -> str:
         """All values end to end, from the column of their letters."""
-        return self._codes[letters].tobytes().decode("utf-32-le")
+        return str(self._codes[letters].tobytes(), "utf-32-le")
 
     def unpack(self, arrays: Iterator[np.ndarray], count: int) -> list[Any]:
         lengths = next(arrays)

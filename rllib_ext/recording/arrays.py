@@ -56,7 +56,7 @@ def numbers(array: Array, shape: tuple[int, ...] = (), nulls_as_nan: bool = Fals
     count, axes, done = len(array), shape, list[int]()
     if not holds_lists(array):
         axes = () if shape == (1,) else shape
-    elif not holds_lists(plain(array[:0].flatten())) and prod(shape):
+    elif not holds_lists(plain(array[:0].flatten())) and 0 not in shape:
         axes = (prod(shape),)
     try:
         for size in axes:

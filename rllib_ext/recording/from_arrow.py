@@ -84,7 +84,7 @@ def _record(node: Record, array: Array) -> list[np.ndarray]:
     fields = _by_place(array, len(node.keys)) if is_list else {}
     if node.fields and not is_list:
         fields = open_struct(array)
-    columns = []
+    columns: list[np.ndarray] = []
     for name, field in node.children().items():
         if isinstance(field, Table) and field.keys:
             padded = []

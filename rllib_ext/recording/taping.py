@@ -115,8 +115,7 @@ class Tape:
 
     def play(self, between_rounds: Callable[[], None] = lambda: None) -> None:
         """Episodes that have ended are kept, whatever a round or `between_rounds` raises."""
-        collector, heartbeat = self.collector, self.collector.heartbeat
-        table = collector.episode_table
+        collector, table = self.collector, self.collector.episode_table
 
         def before_round() -> None:
             self._ended += table.ended[self._noted :]
@@ -125,8 +124,6 @@ class Tape:
             if self._ended and is_due:
                 self._write()
             between_rounds()
-            if heartbeat:
-                heartbeat()
 
         collector.tap, collector.heartbeat = self, before_round
         collector.envs.settings.restart = None  # It would leave gaps among the first episodes.
