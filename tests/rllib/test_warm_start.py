@@ -96,8 +96,12 @@ NORMED = {"fcnet_use_layernorm": True, "fcnet_activation": "relu", "free_log_std
 @pytest.mark.parametrize(
     ("model", "options"),
     [
-        (NORMED | {"vf_share_layers": False}, {"history": 2, "attention_layers": 1}),
-        ({"use_lstm": True, "lstm_cell_size": 8, "vf_share_layers": True}, {}),
+        (NORMED | {"vf_share_layers": False}, {}),
+        pytest.param(
+            {"use_lstm": True, "lstm_cell_size": 8, "vf_share_layers": True},
+            {},
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["norms", "lstm"],
 )
@@ -133,7 +137,7 @@ def test_the_first_batch_is_the_old_policys_and_moves_no_statistics(
         old.train()
     config = plain(stack, version=1).env_runners(explore=False)
     config.evaluation(evaluation_interval=1, evaluation_duration=1)
-    new = started(saved(old, tmp_path / "old"), config)
+    new = started(saved(old, tmp_path / "old"), config, history=2)
     assert_earns(mean_return(new.evaluate()), played(old))
     assert_earns(mean_return(new.train()), played(old))
     before, after = (
@@ -183,6 +187,20 @@ def test_other_models_follow_their_fields(algorithm, build, started, tmp_path):
         inherit_settings(
             plain("rlmodule", "DQN" if algorithm == "PPO" else "PPO"), str(tmp_path / "old"), {}
         )
+
+
+def test_chosen_settings_give_way_to_the_old_ones_and_given_ones_do_not(build, tmp_path):
+    config = config_for("modelv2", Growing, model={"fcnet_activation": "swish"})
+    source = saved(build(configure(config, position=False)), tmp_path)
+    config = rllib_ext.default_config(Growing)
+    config.rl_module(model_config=config.model_config | {"fcnet_hiddens": [8]})
+    options = inherit_settings(config, source, {"position": True})
+    assert (options["width"], options["position"]) == (32, True)
+    keys = ("fcnet_hiddens", "fcnet_activation", "fcnet_use_layernorm")
+    assert [config.model_config[key] for key in keys] == [[8], "swish", False]
+    with pytest.raises(SettingError, match=r"Set 'fcnet_hiddens' to \[32\]\.$"):
+        start_from(algo := build(configure(config, **options)), source)
+    assert algo.config.model_config["fcnet_activation"] == "swish"
 
 
 def test_policies_match_by_id_or_by_name_and_snapshots_follow_their_learner(

@@ -16,6 +16,8 @@ from .layers import Backbone, Handle, Layer, Stage, torch_handle
 
 #: The attributes under which the entity models hold what `read_backbone` reads.
 ATTRIBUTES = ("backbone", "encoder", "pi", "vf")
+#: The form of a last layer whose outputs have names.
+OUTPUTS = "outputs"
 #: Log deviations never come near this limit, which is the RLModules' default.
 _NO_CLIP = 20.0
 _LSTM = "an LSTM"
@@ -39,9 +41,9 @@ def read_backbone(model: Any, handle: Callable[[Any], Handle]) -> Backbone | Non
         layer.inputs = (layer.inputs or hidden) + previous
     last = next(own for own in reversed(backbone.policy) if own.form.isdigit())
     if last is backbone.policy[-1] and int(last.form) == width_of(network.head.axis):
-        last.form, last.layers[0].outputs = "outputs", network.head.axis
+        last.form, last.layers[0].outputs = OUTPUTS, network.head.axis
     clip = getattr(getattr(model, "pi", None), "log_std_clip_param", _NO_CLIP)
-    if clip < _NO_CLIP and model.pi.clip_log_std:  # type: ignore[union-attr]
+    if clip < _NO_CLIP and model.pi.clip_log_std:
         backbone.policy.append(Stage(f"log deviations within {float(clip)}"))
     return backbone
 

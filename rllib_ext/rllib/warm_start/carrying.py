@@ -19,8 +19,9 @@ from rllib_ext.models.encoder.axes import (
 
 from .matching import as_codes, cells_of, new_cells, pairs, ranks_of, side_by_side
 
-#: The new choices of a branch together start this far below the mean logit of its old ones.
-MARGIN = 3.0
+#: The new choices of a branch together start this far below the mean logit of its old ones. A wider
+#: margin makes them slower to learn, but a mask may allow only choices that are below the mean.
+MARGIN, MASKED_MARGIN = 1.0, 3.0
 
 #: Gives the old model's embeddings.
 Tables = Callable[[Label], np.ndarray]
@@ -95,7 +96,7 @@ def carried_embedding(old: Segment, new: Segment, fresh: np.ndarray, tables: Tab
     return table
 
 
-def carried_outputs(affine: np.ndarray, old: Axis, new: Axis) -> np.ndarray:
+def carried_outputs(affine: np.ndarray, old: Axis, new: Axis, margin: float = MARGIN) -> np.ndarray:
     """The new columns of a weight whose last row is its bias. A new part starts undecided."""
     carried = np.zeros((len(affine), width_of(new)))
     for before, after in side_by_side(old, new):
@@ -111,17 +112,17 @@ def carried_outputs(affine: np.ndarray, old: Axis, new: Axis) -> np.ndarray:
             out[:, kept] *= scale
             out[-1, kept] += shift
         if target.kind == CHOICES:
-            _start_unlikely(out, cells_of(target), kept)
+            _start_unlikely(out, cells_of(target), kept, margin)
     return carried
 
 
-def _start_unlikely(out: np.ndarray, cells: np.ndarray, kept: np.ndarray) -> None:
-    """The mean of the old logits is below the best in every state, and never very far below."""
+def _start_unlikely(out: np.ndarray, cells: np.ndarray, kept: np.ndarray, margin: float) -> None:
+    """The mean of the old logits is no higher than the best of them, in every state."""
     is_kept = np.isin(np.arange(len(cells)), kept)
     for cell in np.intersect1d(cells[is_kept], cells[~is_kept]):
         added = (cells == cell) & ~is_kept
         out[:, added] = out[:, (cells == cell) & is_kept].mean(axis=1, keepdims=True)
-        out[-1, added] -= MARGIN + np.log(added.sum())
+        out[-1, added] -= margin + np.log(added.sum())
 
 
 def _conversion(

@@ -55,6 +55,7 @@ class Contents:
         #: What has the actions. A model on RLlib's own sampler may have none.
         self.acting: ActingNetwork | None = heads[0] if heads else feeder_of(model)
         self.outputs: Axis = self.acting.head.axis if self.acting else ()
+        self.is_masked = bool(self.acting and self.acting.choices.mask_paths)
         if not normalizes_actions:
             self._change_segments(lambda own: replace(own, units=None))
 
@@ -103,10 +104,8 @@ class Contents:
         weights = {k: own for k, own in self._weights_of(holder).items() if id(own) not in known}
         layers = {name: Layer(self._handle(own)) for name, own in weights.items()}
         for name in (name for name, own in weights.items() if len(own.shape) == 2):
-            weight, bias = (
-                self._handle(weights[name]),
-                re.sub(r"(weight|kernel)(?!.*\.)", "bias", name),
-            )
+            weight = self._handle(weights[name])
+            bias = re.sub(r"(weight|kernel)(?!.*\.)", "bias", name)
             has_bias = bias != name and bias in layers
             layers[name] = Layer(
                 weight.transposed() if self.is_torch else weight,

@@ -15,6 +15,7 @@ from rllib_ext.models.encoder.network import EncoderNetwork
 from rllib_ext.models.q_modules import EntitySACModule
 from rllib_ext.ragged.paths import column_name
 
+from .backbones import OUTPUTS
 from .contents import Contents
 
 _SEEN_EACH = "The ForEach that {} sees"
@@ -66,6 +67,11 @@ def _facts(own: Contents) -> Iterator[Fact]:
     for place, network in own.networks.items():
         if isinstance(network, EncoderNetwork):
             yield from _of_encoder(network, f" of {place}" if place else "")
+    if not own.is_built_in:  # Shapes say nothing of these.
+        config = model.model_config or {}
+        for name, value in (config if isinstance(config, dict) else vars(config)).items():
+            if "activation" in name and isinstance(value, str):
+                yield Fact(f"The setting {name!r}", value)
     if not own.features:
         space = model.obs_space if hasattr(model, "obs_space") else model.observation_space
         advice = "Only an EntityEncoder in your model can follow a change of fields."
@@ -127,14 +133,8 @@ def _of_actions(own: Contents) -> Iterator[Fact]:
     has_own = isinstance(config, dict) and bool(config.get("custom_action_dist"))
     yield Fact("Whether 'custom_action_dist' is set", has_own)
     is_squashed = isinstance(own.model, EntitySACModule) and not choices.actions.has_choices
-    if (
-        has_own
-        or is_squashed
-        or (
-            own.backbone
-            and not any(layer.outputs for stage in own.backbone.policy for layer in stage.layers)
-        )
-    ):
+    ends_bent = own.backbone and all(stage.form != OUTPUTS for stage in own.backbone.policy)
+    if has_own or is_squashed or ends_bent:
         parts = [(part.name, str(part.leaf)) for part in choices.actions.parts]
         advice = "It cannot change under SAC, 'custom_action_dist' or 'no_final_linear'."
         yield Fact("The action", parts, advice)

@@ -106,7 +106,7 @@ def _inherits_option(config: Any, options: Mapping[str, Any], name: str, value: 
     written = (
         config.model_config.get(OPTIONS_KEY) if is_new else config.model["custom_model_config"]
     )
-    if (given := {**(written or {}), **options}.get(key, MISSING)) is MISSING:
+    if (given := {**(written or {}), **options}.get(key, chosen.get(name, MISSING))) is MISSING:
         return bool(value != getattr(Options(), key))
     return bool(given == chosen.get(name, MISSING))
 

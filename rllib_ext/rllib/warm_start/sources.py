@@ -63,6 +63,11 @@ def _opened(source: Any, config: Any) -> tuple[Trained, str | None]:
             f"init_from cannot start {new} from {old}, whose networks are others. Set the "
             f"algorithm to {old}, or export the old policy and imitate it."
         )
+    if trained.config.observation_filter != "NoFilter" or trained.config._env_to_module_connector:
+        raise SettingError(
+            f"init_from cannot carry what the 'observation_filter' or 'env_to_module_connector' of "
+            f"{trained.folder} has learned. Use RLlib's algo.restore for that checkpoint."
+        )
     return trained, wanted
 
 

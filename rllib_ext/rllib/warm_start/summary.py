@@ -31,7 +31,7 @@ def summary(old: Contents, new: Contents, moved: Mapping[str, str]) -> list[str]
     if any(name.startswith("obs") for name in before.keys() - after.keys()):
         lines.append("It acts as the old one would if the dropped fields had their usual values.")
     has_more = any(_parts_only_in(after[n], before[n]) for n in kept if after[n].kind == CHOICES)
-    if has_more and new.acting and new.acting.choices.mask_paths:
+    if has_more and new.is_masked:
         lines.append("Where a mask allows only its least likely choices, it may take a new one.")
     return lines
 

@@ -8,7 +8,7 @@ from rllib_ext.errors import SettingError
 from rllib_ext.models.encoder.axes import Axis, Label, width_of
 from rllib_ext.models.encoder.statistics import Row
 
-from .carrying import carried_embedding, carried_inputs, carried_outputs
+from .carrying import MARGIN, MASKED_MARGIN, carried_embedding, carried_inputs, carried_outputs
 from .contents import Contents
 from .facts import require_agreement
 from .layers import Backbone, Layer, Stage
@@ -40,6 +40,7 @@ def transfer(old: Contents, new: Contents) -> list[str]:
 class _Carrier:
     def __init__(self, old: Contents, new: Contents) -> None:
         self.old, self.new, self.notes = old, new, list[str]()
+        self.margin = MASKED_MARGIN if new.is_masked else MARGIN
 
     def _tables(self, place: str) -> Callable[[Label], np.ndarray]:
         return lambda label: self.old.layers[place, *label].handles[0].read()
@@ -96,7 +97,7 @@ class _Carrier:
             # A layer without a bias has no way to make a choice unlikely.
             if not old.bias:
                 raise SettingError(f"The weight {name!r} needs a bias to follow other actions.")
-            affine = carried_outputs(np.vstack(values), old.outputs, new.outputs)
+            affine = carried_outputs(np.vstack(values), old.outputs, new.outputs, self.margin)
             values = [affine[:-1], affine[-1]][-len(values) :]
         for handle, own in zip(new.handles, values, strict=True):
             handle.write(own)
