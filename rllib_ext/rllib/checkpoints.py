@@ -13,6 +13,8 @@ from rllib_ext.models.options import FORMAT_VERSION, require_format_version
 #: Written last into each checkpoint of `rllib-ext train`, with a checksum of every other file.
 MANIFEST = "rllib_ext.json"
 RLLIB_MARK = "rllib_checkpoint.json"
+#: The key of what is added to an algorithm's state.
+STATE_KEY = "rllib_ext"
 
 
 def write_manifest(folder: Path, facts: dict[str, Any]) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 from rllib_ext.errors import SettingError
 from rllib_ext.rollout.return_scale import ReturnScale
 
+from ..saved import learned_ids
 from ..stacks import stack_of
-from ..trained import learned_ids
 from ..units import standardizes
 from .loading import rewritten
 from .settings import inherit
@@ -50,7 +50,7 @@ def start_from(algo: Any, source: str | Mapping[str, str]) -> list[str]:
 
 
 def _return_scale(origin: Origin, config: Any) -> tuple[ReturnScale, list[str]]:
-    scale = origin.trained.return_scale(origin.policy_id)
+    scale = origin.saved.return_scale(origin.policy_id)
     if scale.steps and not standardizes(config):
         raise SettingError("Its values are standardised. Set the option 'standardize' to true.")
     is_raw = standardizes(config) and not scale.adapts
@@ -63,18 +63,14 @@ def inherit_settings(
     """Take the backbone's settings and the options that the user has not set from the old model.
 
     Args:
-        config: It is changed in place, and needs its heuristics among its policies. Where it has
-            chosen settings, those that it takes join them.
+        config: For the entity model, with its heuristics among its policies. It is changed in
+            place. Where it has chosen settings, those that it takes join them.
         source: As for `start_from`.
         options: Those of the entity model that were given or chosen.
 
     Returns:
         `options`, with those that it takes.
     """
-    from ..configure import own_models_in  # That module imports this one.
-
     found = {str(own): own for own in origins(config, source).values()}
-    if any(own_models_in(config)):
-        return dict(options)
     sources = [own for own in (origin.contents() for origin in found.values()) if own.is_built_in]
     return inherit(config, sources, options) if sources else dict(options)

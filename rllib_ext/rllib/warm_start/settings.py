@@ -53,6 +53,8 @@ def settings_of(own: Contents, for_module: bool) -> dict[str, Any]:
 def options_of(own: Contents) -> dict[str, Any]:
     network = own.model.network
     found = {name: getattr(network.options, name) for name in _OPTIONS.split()}
+    if not own.layers:  # Nothing has that width, so a first list may have the one chosen for it.
+        del found["width"]
     return {f"options.{name}": value for name, value in (found | {"forms": _forms(own)}).items()}
 
 

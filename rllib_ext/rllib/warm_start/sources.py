@@ -8,8 +8,8 @@ from rllib_ext.errors import SettingError, suggestion
 
 from ..checkpoints import path_of
 from ..refusals import algorithm_name
+from ..saved import Saved, learned_ids, trained_ids
 from ..self_play import Matchmaker
-from ..trained import Trained, learned_ids, trained_ids
 from .contents import Contents
 
 #: These have the same networks.
@@ -20,14 +20,14 @@ _WHICH = "#"
 
 @dataclass(frozen=True)
 class Origin:
-    trained: Trained
+    saved: Saved
     policy_id: str
 
     def __str__(self) -> str:
-        return f"{self.trained.folder}{_WHICH}{self.policy_id}"
+        return f"{self.saved.folder}{_WHICH}{self.policy_id}"
 
     def contents(self) -> Contents:
-        return contents_of(self.trained.policy(self.policy_id), self.trained.config)
+        return contents_of(self.saved.policy(self.policy_id), self.saved.config)
 
 
 def contents_of(policy: Any, config: Any) -> Contents:
@@ -50,36 +50,37 @@ def origins(config: Any, source: Any) -> dict[str, Origin]:
     return {key: found[own] for key, own in learners.items() if own in found}
 
 
-def _opened(source: Any, config: Any) -> tuple[Trained, str | None]:
+def _opened(source: Any, config: Any) -> tuple[Saved, str | None]:
     wanted, path = None, path_of(source)
     if path is None:
         raise SettingError(f"init_from must be a run's or a checkpoint's path, not {source!r}.")
     if _WHICH in path.name and not path.exists():
-        source, _, wanted = str(path).rpartition(_WHICH)
-    trained = Trained(source)
-    old, new = algorithm_name(trained.config), algorithm_name(config)
+        name, _, wanted = path.name.rpartition(_WHICH)
+        path = path.with_name(name)
+    saved = Saved(path)
+    old, new = algorithm_name(saved.config), algorithm_name(config)
     if old != new and not (old in _ON_POLICY and new in _ON_POLICY):
         raise SettingError(
             f"init_from cannot start {new} from {old}, whose networks are others. Set the "
             f"algorithm to {old}, or export the old policy and imitate it."
         )
-    if trained.config.observation_filter != "NoFilter" or trained.config._env_to_module_connector:
+    if saved.config.observation_filter != "NoFilter" or saved.config._env_to_module_connector:
         raise SettingError(
             f"init_from cannot carry what the 'observation_filter' or 'env_to_module_connector' of "
-            f"{trained.folder} has learned. Use RLlib's algo.restore for that checkpoint."
+            f"{saved.folder} has learned. Use RLlib's algo.restore for that checkpoint."
         )
-    return trained, wanted
+    return saved, wanted
 
 
-def _origin(trained: Trained, wanted: str | None, key: str, learner: str) -> Origin:
-    known = learned_ids(trained.config)
+def _origin(saved: Saved, wanted: str | None, key: str, learner: str) -> Origin:
+    known = learned_ids(saved.config)
     wanted = wanted or next((own for own in (key, learner) if own in known), None)
-    if wanted is None and len(trained_ids(trained.config)) > 1:
+    if wanted is None and len(trained_ids(saved.config)) > 1:
         raise SettingError(
             f"init_from has the policies {sorted(known)}, and none is {key!r}. Give a source for "
             f"each policy, as in {{{key}: PATH{_WHICH}{min(known)}}}."
         )
-    return Origin(trained, trained.policy_id(wanted))
+    return Origin(saved, saved.policy_id(wanted))
 
 
 def _learner_of(config: Any, key: str) -> str:
