@@ -9,7 +9,7 @@ from ray.rllib.models import MODEL_DEFAULTS, ModelCatalog
 from ray.rllib.policy.sample_batch import SampleBatch
 from ray.rllib.utils.spaces.space_utils import get_original_space
 
-from rllib_ext.actions.layout import STRUCTURED
+from rllib_ext.actions.layout import STRUCTURED, refuse_with_structured
 from rllib_ext.errors import ObservationError, SettingError
 from rllib_ext.ragged import Layout, RaggedBatch
 
@@ -76,11 +76,13 @@ class EntityModelV2(CheckedObservations):
                 f"To learn {STRUCTURED}, call rllib_ext.configure, with torch or tf2."
             )
         if actions.is_structured and model_config.get("lstm_use_prev_action"):
-            raise SettingError(f"lstm_use_prev_action cannot be combined with {STRUCTURED}.")
+            refuse_with_structured("lstm_use_prev_action")
         #: A custom action distribution has inputs of its own, which no mask fits.
         self.takes_masks = num_outputs == actions.outputs
-        if not self.takes_masks and head.choices.limited:
-            raise SettingError("custom_action_dist cannot be combined with masks or Select.")
+        if not self.takes_masks and (head.choices.limited or self.network.scores_places):
+            raise SettingError(
+                "custom_action_dist cannot be combined with masks or Select, nor with boards."
+            )
         self.backbone = ModelCatalog.get_model_v2(
             Box(-np.inf, np.inf, (self.network.width,)),
             # RLlib's LSTM cannot be built for a discrete last action, so it gets a coded one.

@@ -33,6 +33,7 @@ class EncoderOptions(TypedDict, total=False):
     width: int
     standardize: bool
     position: bool
+    boards: bool
     history: int
     attention_layers: int
     attention_heads: int
@@ -90,6 +91,7 @@ class Options:
     width: Positive = 32
     standardize: Annotated[bool, Field(description="true or false")] = True
     position: Annotated[bool, Field(description="true or false")] = True
+    boards: Annotated[bool, Field(description="true or false")] = False
     history: Annotated[
         int, Field(ge=1, le=MAX_HISTORY, description=f"an integer from 1 to {MAX_HISTORY}")
     ] = 1

@@ -73,8 +73,11 @@ class EntityDQNModule(EntityModuleBase, DefaultDQNTorchRLModule):
 
     def check_spaces(self) -> None:
         _require_one_part(self, "DQN", floats=False)
-        if self.network.head.selects and self.model_config["num_atoms"] > 1:
-            raise SettingError("num_atoms must be 1 with a Select action.")
+        is_scored = self.network.head.selects or self.network.scores_places
+        if is_scored and self.model_config["num_atoms"] > 1:
+            raise SettingError(
+                "num_atoms must be 1 with a Select action, and with the option 'boards'."
+            )
 
     def add_entities(self) -> None:
         self.encoder: nn.Module = Reader(self.network, self.encoder)

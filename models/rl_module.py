@@ -126,7 +126,7 @@ class EntityModuleBase(TorchRLModule):
         return self
 
     def logits(self, forward: ForwardPass, outputs: Tensor) -> Tensor:
-        if not self.network.head.narrows(forward):
+        if not (self.network.head.narrows(forward) or forward.place_scores):
             return outputs
         return over_time(self.network.head.logits, forward, outputs)
 

@@ -14,6 +14,7 @@ from rllib_ext.ragged.tables import Table
 
 from ..options import Options
 from .axes import Axis
+from .boards import Board, is_board
 from .forward_pass import Field
 from .graphs import MessagePassing
 from .leaves import Coded, Image, Scaled, Unscaled, UsersOwn, image_shape
@@ -31,9 +32,14 @@ class Builder:
         weights: Weights,
         skip: Collection[Path],
         root: str = "obs",
+        choices: int = 0,
     ) -> None:
-        """`root` begins the names of fields in labels and in the option `forms`."""
-        self.root = root
+        """`root` begins the names of fields in labels and in the option `forms`.
+
+        `choices` are for a `Board`.
+        """
+        self.root, self.choices = root, choices
+        self.boards: list[Board] = []
         self.layout, self.options, self.weights, self.skip = layout, options, weights, skip
         #: Those in no other list: the entities that attend to each other.
         self.outer_lists: list[Pooled] = []
@@ -87,6 +93,9 @@ class Builder:
         self.numbers[path] = node
         if path in self._origins:
             return [self._relative(Scaled(weights, path, statistics), self._origins[path])]
+        if self.options.boards and ROWS not in path and is_board(node):
+            self.boards.append(Board(weights, path, statistics, self.options.width, self.choices))
+            return [self.boards[-1]]
         if image_shape(node):
             return [Image(weights, path, statistics, self.options.width)]
         return [Scaled(weights, path, statistics)]

@@ -26,6 +26,8 @@ class ForwardPass(TensorColumns):
         self.rows: dict[Path, Tensor] = {}
         #: The fields that those were made from, and under None, those that are in no list.
         self.fields: dict[Path | None, list[Tensor]] = {}
+        #: What each board adds to the logits of the action.
+        self.place_scores: list[Tensor] = []
         #: With a history: how many earlier observations each has, and the pass of all those.
         self.past: tuple[Tensor, ForwardPass] | None = None
         #: The last action's parts, the last reward and the agent's number, where they are seen.

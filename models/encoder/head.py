@@ -53,7 +53,7 @@ class Head:
     def scores(self, forward: ForwardPass, outputs: Tensor) -> Tensor:
         """As `logits`, with nothing forbidden."""
         if not self.selects:
-            return outputs
+            return sum(forward.place_scores, outputs)
         ops, parts, start = forward.ops, [], 0
         for restriction, width in zip(self.choices.restrictions, self.inputs, strict=True):
             own = ops.columns(outputs, start, start + width)

@@ -140,6 +140,8 @@ def image_shape(leaf: Numbers) -> tuple[int, int, int, bool] | None:
 class Image:
     """3 x 3 convolutions that halve the picture down to 8 x 8, then one dense layer."""
 
+    kind = "an image"
+
     def __init__(self, weights: Weights, path: Path, statistics: Statistics, width: int) -> None:
         shape = image_shape(leaf := statistics.leaf)
         assert shape
@@ -149,19 +151,30 @@ class Image:
         )
         self.shape = leaf.shape if self.channels_first else (height, across, channels)
         self.layers: list[tuple[str, str, int]] = []
-        while len(self.layers) < 2 or max(height, across) > 8:
-            stride = 2 if max(height, across) > (4 if self.layers else 8) else 1
-            outputs = min(16 * 2 ** len(self.layers), 32)
+        plan, self.flat = self._plan(height, across)
+        for outputs, stride in plan:
             layer = weights.under(f"convolution{len(self.layers)}")
             kernel = Initial((3, 3, channels, outputs), np.sqrt(2 / (9 * channels)))
             self.layers.append(
                 (layer.add("kernel", kernel), layer.add("bias", Initial((outputs,))), stride)
             )
-            height, across, channels = -(-height // stride), -(-across // stride), outputs
-        self.flat, self.width = height * across * channels, 4 * width
+            channels = outputs
+        self.width = 4 * width
         self.dense = Linear(weights.under("dense"), self.flat, self.width)
-        kind = f"an image shaped {leaf.shape}"
+        kind = f"{self.kind} shaped {leaf.shape}"
         self.axis: Axis = (Segment(weights.field, kind, counts=self.width),)
+
+    def _plan(self, height: int, across: int) -> tuple[list[tuple[int, int]], int]:
+        """Each convolution's channels and stride, and the inputs of the dense layer."""
+        plan: list[tuple[int, int]] = []
+        while len(plan) < 2 or max(height, across) > 8:
+            stride = 2 if max(height, across) > (4 if plan else 8) else 1
+            plan.append((min(16 * 2 ** len(plan), 32), stride))
+            height, across = -(-height // stride), -(-across // stride)
+        return plan, height * across * plan[-1][0]
+
+    def _flattened(self, forward: ForwardPass, x: Tensor) -> Tensor:
+        return forward.ops.reshape(x, (-1, self.flat))
 
     def __call__(self, forward: ForwardPass) -> Tensor:
         ops = forward.ops
@@ -170,7 +183,7 @@ class Image:
             x = ops.transpose(x, (0, 2, 3, 1))
         for kernel, bias, stride in self.layers:
             x = ops.relu(ops.convolve(x, ops.weight(kernel), ops.weight(bias), stride))
-        return ops.relu(self.dense(ops, ops.reshape(x, (-1, self.flat))))
+        return ops.relu(self.dense(ops, self._flattened(forward, x)))
 
 
 class UsersOwn:

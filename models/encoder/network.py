@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from rllib_ext.actions import ActionLayout, Choices, StructuredChoices
-from rllib_ext.actions.layout import STRUCTURED
+from rllib_ext.actions.layout import refuse_with_structured
 from rllib_ext.errors import SettingError
 from rllib_ext.ragged import Layout
 from rllib_ext.ragged.paths import Path
@@ -14,6 +14,7 @@ from rllib_ext.ragged.steps import AGENT, PREV_REWARD, StepLayout
 from ..options import Options
 from .attention import Attention
 from .axes import Axis, Segment, as_aspect, coded_actions, joined, unnamed
+from .boards import MAX_SIDE, plain_choices
 from .builder import Builder
 from .critic import Critic
 from .forward_pass import ForwardPass
@@ -69,11 +70,13 @@ class ActingNetwork(Network):
 class EncoderNetwork(Network):
     """From observations to `width` features each. An action mask is no feature."""
 
-    def __init__(self, layout: Layout, options: Options, masks: Sequence[Path] = ()) -> None:
+    def __init__(
+        self, layout: Layout, options: Options, masks: Sequence[Path] = (), choices: int = 0
+    ) -> None:
         super().__init__(layout, options)
         key, root = options.action_mask_key, layout.root
         skip = [(key,), *masks, *options.unseen_origins(layout)]
-        builder = Builder(layout, options, self.weights, skip)
+        builder = Builder(layout, options, self.weights, skip, choices=choices)
         self.numbers, self.unseen = builder.numbers, skip
         self.root = Joined(builder.fields(root, ()) or [Ones(None)])
         self.users_encoders = [field.encoder for field in builder.users_own]
@@ -82,6 +85,11 @@ class EncoderNetwork(Network):
         self.outer_lists = builder.outer_lists
         #: Those of `ForwardPass.fields`.
         self.field_axes = builder.row_axes | {None: joined(plain)}
+        if options.boards and not builder.boards:
+            raise SettingError(
+                f"The option 'boards' needs an image of 5 to {MAX_SIDE} cells a side, in no list."
+            )
+        self.scores_places = any(board.score for board in builder.boards)
         self.attention = None
         if options.attention_layers:
             if not builder.outer_lists:
@@ -148,8 +156,8 @@ class EntityNetwork(EncoderNetwork, ActingNetwork):
         """
         choices = options.choices(layout, actions)
         if sees_action and actions.is_structured:
-            raise SettingError(f"lstm_use_prev_action cannot be combined with {STRUCTURED}.")
-        super().__init__(layout, options.for_policy(), choices.mask_paths)
+            refuse_with_structured("lstm_use_prev_action")
+        super().__init__(layout, options.for_policy(), choices.mask_paths, plain_choices(actions))
         hidden = options.critic_layout(layout, surroundings or {})
         agents = (surroundings or {}).get("agents", ())
         self.add_choices(choices, sees_action, sees_reward, critic=hidden, agents=agents)

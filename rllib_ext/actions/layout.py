@@ -194,16 +194,16 @@ class ActionLayout:
         """The inverse of `split`. Raises `BadValue` for an action that is not in the space."""
         columns: list[np.ndarray] = []
         self.root.pack(actions, columns)
-        return self._from_columns(iter(columns))
+        return self.from_columns(iter(columns))
 
-    def _from_columns(self, columns: Iterator[np.ndarray]) -> list[Any]:
+    def from_columns(self, columns: Iterator[np.ndarray]) -> list[Any]:
         parts, lists = {own.path: own for own in self.parts}, {own.path: own for own in self.lists}
         found: dict[Path, Any] = {}
         for path, _ in declared_leaves(self.root, in_columns=True):
             column = next(columns)
             try:
                 if path in lists:
-                    found[path] = RowActions(column, lists[path].actions._from_columns(columns))
+                    found[path] = RowActions(column, lists[path].actions.from_columns(columns))
                     continue
                 array = found[path] = (leaf := parts[path].leaf).widen(column)
                 if isinstance(leaf, Numbers):

@@ -43,7 +43,8 @@ def preflight(
     search.tune_config(experiment, space, seed=0)
     if experiment.baseline:
         script(experiment.baseline, "baseline")
-    probes_were_stored = bool(probes)
+    if is_resumed := bool(probes):  # Its checkpoints hold all that it took from old weights.
+        experiment = replace(experiment, init_from="")
     agents_by_env, configs, probes = dict[str, Any](), [], dict(probes or {})
     for values in search.probes(space):
         trial = with_values(experiment, values)
@@ -61,7 +62,7 @@ def preflight(
             _require_mapped(agents_by_env[key] or (), config)
         for name in (*goals.goals, search.objective(experiment)[0]):
             require_reportable(name, config)
-    if not probes_were_stored:
+    if not is_resumed:
         require_sources(configs[0])
     kinds = {agents is not None for agents in agents_by_env.values()}
     if len(kinds) > 1:

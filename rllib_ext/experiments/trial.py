@@ -23,7 +23,7 @@ from rllib_ext.models.options import FORMAT_VERSION
 from rllib_ext.rllib.checkpoints import read_manifest, write_manifest
 from rllib_ext.rllib.chosen import choices_of
 from rllib_ext.rllib.goals import STEPS, Goals
-from rllib_ext.rllib.guidance import INIT_FROM, IS_ASSISTED
+from rllib_ext.rllib.guidance import IS_ASSISTED
 from rllib_ext.rllib.probing import Probe
 from rllib_ext.rllib.stacks import stack_of
 from rllib_ext.rllib.supervision import supervisor_of
@@ -89,10 +89,14 @@ class Trial(tune.Trainable):
         return type(plan.experiment.run.upper(), (cls,), {"plan": plan})
 
     @classmethod
-    def algorithm_config(cls, values: dict[str, Any], defaults: Any = None) -> Any:
+    def algorithm_config(
+        cls, values: dict[str, Any], defaults: Any = None, with_old_weights: bool = True
+    ) -> Any:
         searched = {key: value for key, value in values.items() if "." in key or key == "env"}
         plan = cls.plan
         experiment = with_values(plan.experiment, searched)
+        if not with_old_weights:  # When a run is resumed, they may be gone.
+            experiment.init_from = ""
         probe = plan.probes[str(experiment.env)]
         config = make_config(experiment, plan.has_many_agents, probe, plan.version, defaults)
         if hasattr(config, "store_buffer_in_checkpoints"):
@@ -102,7 +106,7 @@ class Trial(tune.Trainable):
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> Any:
-        settings = cls.algorithm_config(config)
+        settings = cls.algorithm_config(config, with_old_weights=False)
         return settings.algo_class.default_resource_request(settings)
 
     def setup(self, config: dict[str, Any]) -> None:
@@ -122,9 +126,7 @@ class Trial(tune.Trainable):
             if resumed and (self._storage is None or self._storage.current_checkpoint_index < 0):
                 self.values = stored_values(resumed)
             defaults = read_manifest(resumed).get("defaults") if resumed else None
-            settings = self.algorithm_config(self.values, defaults)
-            if resumed:
-                vars(settings).pop(INIT_FROM, None)
+            settings = self.algorithm_config(self.values, defaults, not resumed)
             self.scores = Scores(settings)
             self.algo = _quiet_algorithm(settings, self.logdir)
             self.guidance = supervisor_of(self.algo).guidance

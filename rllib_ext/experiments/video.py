@@ -7,7 +7,8 @@ import numpy as np
 from PIL import Image
 
 from rllib_ext.errors import SettingError
-from rllib_ext.rllib.playing import Lineup, Mapper, play_out
+from rllib_ext.rllib.mapper import Mapper
+from rllib_ext.rllib.playing import Lineup, play_out
 from rllib_ext.rollout.collector import Rollout
 
 MAX_FRAMES = 2000

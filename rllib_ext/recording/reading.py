@@ -102,7 +102,7 @@ def _checked(stretch: Stretch, choices: Choices) -> RecordedSteps:
             batch = choices.with_info_masks(batch, infos, stretch.source)
         name, kind = ACTION, ActionError
         columns = from_arrow(choices.actions.root, stretch.actions)
-        actions = choices.actions._from_columns(iter(columns))
+        actions = choices.actions.from_columns(iter(columns))
         choices.require_allowed(batch, actions)
         name, kind = REWARD, InputError
         rewards = np.zeros(count) if stretch.rewards is None else numbers(stretch.rewards)

@@ -29,7 +29,7 @@ from rllib_ext.rollout.heuristics import HeuristicPolicy
 
 from .chosen import follow_changes
 from .environments import as_rllib_takes
-from .guidance import Source, require_fast_sampler, set_guidance
+from .guidance import INIT_FROM, Source, require_fast_sampler, set_guidance
 from .heuristics import ScriptedModule, add_heuristics, policy_specs, scripts
 from .new_stack.learners import LEARNERS
 from .new_stack.runner import ColumnarEnvRunner, ColumnarMultiAgentEnvRunner, ColumnarRunner
@@ -38,6 +38,7 @@ from .own_models import OPTIONS_ATTRIBUTE, own_options, space_options
 from .refusals import algorithm_name, need_for_rllibs_sampler, refuse_unsupported, settle
 from .registry import entity_class, is_own_model, register
 from .supervision import supervise
+from .warm_start import inherit_settings
 
 logger = logging.getLogger(__name__)
 
@@ -88,6 +89,8 @@ def configure(
     add_heuristics(config, heuristics or {})
     set_guidance(config, imitate, init_from, curriculum)
     are_own = own_models_in(config)
+    if hasattr(config, INIT_FROM) and not any(are_own):
+        given = inherit_settings(config, getattr(config, INIT_FROM), given)
     if not any(are_own) and given.get("standardize", True):
         _drop_mean_std_filter(config)
     if any(are_own) and (reason := need_for_rllibs_sampler(config, given)):

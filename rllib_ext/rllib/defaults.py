@@ -17,6 +17,7 @@ from .refusals import algorithm_name, defaults_of
 #: By a chosen setting, those of a user that it would override or leave without effect.
 _GIVES_WAY_TO = {
     "lr_schedule": ("lr",),
+    "entropy_coeff_schedule": ("entropy_coeff",),
     "train_batch_size": ("_train_batch_size_per_learner",),
     "n_step": ("rollout_fragment_length",),
     "kl_coeff": ("use_kl_loss", "kl_target"),

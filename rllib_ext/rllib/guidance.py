@@ -8,10 +8,11 @@ from rllib_ext.console import say
 from rllib_ext.errors import SettingError
 from rllib_ext.validation import whole_path
 
-from .checkpoints import find_checkpoint
 from .curriculum import CURRICULUM, Curriculum, set_curriculum
 from .imitation.phases import Imitation
 from .imitation.settings import IMITATE, set_imitation, settings_of
+from .warm_start import start_from
+from .warm_start.sources import origins
 
 Source = str | os.PathLike[str]
 #: The attribute of a config that names the weights to start from, until they are loaded.
@@ -40,9 +41,8 @@ def require_fast_sampler(config: Any, obstacle: str) -> None:
 
 def require_sources(config: Any) -> None:
     """So that a wrong path shows before a cluster starts."""
-    sources = getattr(config, INIT_FROM, {})
-    for source in sources.values() if isinstance(sources, dict) else [sources]:
-        find_checkpoint(source)
+    if hasattr(config, INIT_FROM):
+        origins(config, getattr(config, INIT_FROM))
     if hasattr(config, IMITATE) and (settings := settings_of(config)).data:
         for source in settings.by_policy(config).values():
             if os.path.isabs(source) and not os.path.exists(source):
@@ -65,8 +65,6 @@ class Guidance:
         algo, config = self.algo, self.algo.config
         # A checkpoint holds the config, and must open when those weights are gone.
         if source := vars(config).pop(INIT_FROM, None):
-            from .warm_start import start_from
-
             self.started_from = start_from(algo, source)
             say("\n".join(self.started_from), to_stderr=True)
         if hasattr(config, IMITATE):

@@ -14,7 +14,8 @@ from rllib_ext.rollout.samplers import PolicySampler
 from .environments import env_factory, possible_agents
 from .figures import finished_episodes, standing, summary
 from .heuristics import Script, scripted_sampler, scripts
-from .playing import Lineup, Mapper, played
+from .mapper import Mapper
+from .playing import Lineup, played
 from .self_play import Matchmaker, side_of
 from .trained import Trained
 

@@ -23,9 +23,14 @@ from ray._private.utils import get_num_cpus
 from rllib_ext.actions.kinds import FloatPart
 from rllib_ext.errors import InputError
 from rllib_ext.local_ray import usable_cores
+from rllib_ext.models.encoder.boards import is_board
 from rllib_ext.ragged import RaggedBatch
+from rllib_ext.ragged.layout import walk
+from rllib_ext.ragged.leaves import Numbers
+from rllib_ext.ragged.paths import ROWS
 from rllib_ext.rollout.agents_vector import AgentsVectorGroup
 from rllib_ext.rollout.collector import Collector
+from rllib_ext.rollout.samplers import PolicySampler
 from rllib_ext.rollout.stopwatch import Stopwatch
 from rllib_ext.rollout.vector import VectorGroup
 
@@ -59,6 +64,8 @@ class Probe:
     agents: int = 1
     is_continuous: bool = False
     has_lists: bool = False
+    #: Whether every learner sees a small image, as of a game's board.
+    has_board: bool = False
     #: The numbers in the fields of an observation, with one row for each list.
     inputs: int = 0
     is_large: bool = False
@@ -144,7 +151,18 @@ def _of_spaces(found: Probe, collector: Collector, learners: list[str]) -> Probe
         most_copies=envs.num_envs if envs.num_envs > 1 else None,
         is_continuous=all(isinstance(p, FloatPart) for s in samplers for p in s.choices.leaf_parts),
         has_lists=any(column.holds_lengths for column in columns),
+        has_board=all(map(_has_board, samplers)),
         inputs=sum(column.size for column in columns),
+    )
+
+
+def _has_board(sampler: PolicySampler) -> bool:
+    return any(
+        isinstance(node, Numbers)
+        and is_board(node)
+        and ROWS not in path
+        and not sampler.choices.is_mask(path)
+        for path, node in walk(sampler.layout.root)
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from .configure import own_models_in
 from .probing import Probe
 from .refusals import algorithm_name
+from .self_play import Matchmaker
 
 Settings = dict[str, Any]
 
@@ -18,6 +19,8 @@ _FEWER_COPIES = {"APPO": 2, "IMPALA": 2, "SAC": 4}
 _FRAGMENT, _MINIBATCHES = 32, 4
 #: The learning rate falls to these shares, after so many batches.
 _DECAY = ((0, 1), (15, 1), (60, 0.4), (400, 0.2), (4000, 0.07))
+#: The entropy bonus of self-play, after so many batches.
+_SELF_PLAY_ENTROPY = ((0, 0.25), (600, 0.05), (4000, 0.02))
 #: A processor takes twice as long for each entity of a minibatch that has far more than this.
 _MOST_ENTITIES, _LEAST_MINIBATCH = 32_768, 32
 #: At most so many workers, and so many for a core where they mostly wait.
@@ -32,6 +35,10 @@ class Recipe:
         self.algorithm, self.is_new = algorithm_name(config), config.enable_rl_module_and_learner
         self.has_own_model = any(own_models_in(config))
         self.copies, self.minibatch, self.epochs, self.lr = _EFFORT[probe.pace]
+        self.is_self_play = isinstance(config.policy_mapping_fn, Matchmaker)
+        # Self-play gains more from new games than from further epochs, where games are cheap.
+        if self.is_self_play and probe.pace == "quick" and self.algorithm == "PPO":
+            self.copies, self.epochs = 4 * self.copies, 1 if probe.is_vector else 2
         self.uses_gpu = bool(probe.gpus and probe.is_large and config.framework_str == "torch")
 
     def settings(self) -> Settings:
@@ -44,8 +51,15 @@ class Recipe:
             "DQN": self._dqn,
             "SAC": self._sac,
         }[str(self.algorithm)]()
-        if not self.is_new and isinstance(found.get("lr"), list):
-            found |= {"lr": found["lr"][0][1], "lr_schedule": found["lr"]}
+        for name in () if self.is_new else ("lr", "entropy_coeff"):
+            if isinstance(schedule := found.get(name), list):
+                found |= {name: schedule[0][1], f"{name}_schedule": schedule}
+        if (
+            self.is_self_play
+            and self.probe.has_board
+            and self.algorithm in ("PPO", "APPO", "IMPALA")
+        ):
+            found["options.boards"] = True
         return found | ({"options.width": 64} if self.probe.has_lists else {})
 
     def _given(self, name: str, otherwise: Any) -> Any:
@@ -131,7 +145,7 @@ class Recipe:
         minibatch = min(max(self.minibatch, rows // (4 * _MINIBATCHES)), rows)
         if not self.uses_gpu:
             minibatch = min(minibatch, max(_MOST_ENTITIES // self.probe.rows, _LEAST_MINIBATCH))
-        return self._actor_critic(self.lr, batch) | {
+        found = self._actor_critic(self.lr, batch) | {
             "minibatch_size": minibatch,
             "num_epochs": self.epochs,
             # Entities that come and go make returns noisy, so the critic gets more say.
@@ -141,6 +155,13 @@ class Recipe:
             # The divergence is reported, and clipping alone limits it.
             "kl_coeff": 0.0,
         }
+        if not self.is_self_play or self.probe.is_continuous:
+            return found
+        # A policy that is sure of itself meets too few positions, and goes round in circles.
+        entropy = [[batches * batch, own] for batches, own in _SELF_PLAY_ENTROPY]
+        return (
+            found | {"entropy_coeff": entropy} | ({"lambda_": 0.5} if self.probe.has_board else {})
+        )
 
     def _fragment(self) -> int:
         """Shorter where there are very many copies, so that updates do not become rare."""

@@ -18,6 +18,7 @@ from rllib_ext.local_ray import start_unless_given
 from rllib_ext.rollout.return_scale import ReturnScale
 
 from .api_stack import has_fast_sampler
+from .checkpoints import STATE_KEY
 from .guidance import Guidance
 from .new_stack.learner_state import learner_state, set_learner_state
 from .new_stack.lent_modules import LentModules
@@ -29,8 +30,8 @@ from .stacks import stack_of
 
 logger = logging.getLogger(__name__)
 
-#: The key of what is added to an algorithm's state, and of the errors in a result.
-STATE_KEY, ERRORS_KEY = "rllib_ext", "errors"
+#: The key of the errors in a result.
+ERRORS_KEY = "errors"
 #: How often each worker may be restarted, or a sample come back empty, with no step in between.
 _MOST_TRIES = 3
 #: In seconds. RLlib's timeouts have no value for "never" that all of them accept.

@@ -12,7 +12,7 @@ from rllib_ext.rllib.new_stack.train_batches import _advantages
 from rllib_ext.rllib.stacks import stack_of
 from rllib_ext.rollout.return_scale import ReturnScale
 from tests.models import own
-from tests.support import STACKS, config_for, mean_return
+from tests.support import STACKS, Scripted, config_for, mean_return, train_until_changed
 
 
 class Late(gym.Env):
@@ -200,3 +200,15 @@ def test_a_critics_small_error_is_not_magnified_once_returns_have_varied():
         batch, values = flags | {"rewards": rewards}, rng.normal(1, 0.005, 500)
         advantages = _advantages(batch, values, config_of("rlmodule"), scale)["advantages"]
         assert advantages.std() == pytest.approx(0.05 if rewards.all() else 1, rel=0.2)
+
+
+@pytest.mark.slow
+def test_tensorflow_appos_target_network_gets_the_statistics(build):
+    algo = build(configure(config_for("tf2", Scripted, "APPO", num_env_runners=1)))
+    train_until_changed(algo)
+    policy = algo.get_policy()
+    with policy._lock:
+        own, target = policy.model.ops, policy.target_model.ops
+        for name, statistics in own.network.weights.statistics.items():
+            np.testing.assert_array_equal(own.read_statistics(name), target.read_statistics(name))
+            assert not np.array_equal(own.read_statistics(name), statistics.initial())

@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from ..stacks import stack_of
+from .recorded import RecordedLessons
 from .settings import settings_of
 from .students import on_student, publish
 from .teachers import set_share, take_lessons
@@ -40,7 +41,7 @@ class Imitation:
         self.algo, self.settings = algo, settings_of(algo.config)
         self.sources, self.progress = self.settings.by_policy(algo.config), Progress()
         self.has_teacher = self.settings.teacher is not None
-        self._recordings: dict[str, Any] = {}
+        self._recordings: dict[str, RecordedLessons] = {}
         #: What workers and learners were last told, with the number of workers' restarts then.
         self._told: Any = None
         self._pending, self._was_steered = 0, False
@@ -126,8 +127,6 @@ class Imitation:
         self.progress.taught += steps * (self.phase == IMITATING)
 
     def _learn_from_data(self, steps: int) -> None:
-        from .recorded import RecordedLessons
-
         algo, settings, progress = self.algo, self.settings, self.progress
         if is_copying := self.phase == IMITATING:
             steps = min(-(-settings.steps // _ROUNDS), settings.steps - progress.taught)

@@ -13,6 +13,7 @@ from rllib_ext.rollout.actors import Recalled
 from rllib_ext.rollout.lessons import Lessons, Pool
 from rllib_ext.rollout.records import Waiting
 
+from ..mapper import Mapper
 from ..stacks import stack_of
 from .teachers import notebook_for
 
@@ -47,8 +48,6 @@ class RecordedLessons:
         return iter(read_steps(self.source, choices, rng=rng, size=_CHUNK, wanted=self._is_wanted))
 
     def _is_wanted(self, agent_id: Any, policy_name: str | None) -> bool:
-        from ..playing import Mapper
-
         config = self.algo.config
         if agent_id is None or len(config.policies) == 1:
             return True

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from ray.rllib.utils.sgd import standardized
 
 from rllib_ext.rollout.advantages import generalized_advantages
 
-from ..units import Units, is_due, standardizes
+from ..units import Units, is_due, recordings_in, standardizes
 from .learning import by_step, trajectory_ends
 
 logger = logging.getLogger(__name__)
@@ -34,8 +35,13 @@ class PolicyUnits(Units):
         self._batch = SampleBatch()
         #: In `is_learning`, whether this thread is within RLlib's learning.
         self._thread = threading.local()
-        for first, *_ in self.encoders if not self.is_torch else ():
-            vars(first)["session"] = policy.get_session()
+        if not self.is_torch:
+            # RLlib gives APPO's target network only the variables that are trained.
+            targets = recordings_in(getattr(policy, "target_model", None))
+            for copies, target in zip(self.encoders, targets, strict=False):
+                copies.append(target)
+            for own in chain.from_iterable(self.encoders):
+                vars(own)["session"] = policy.get_session()
         if hasattr(config, "vtrace"):
             policy.load_batch_into_buffer = partial(self._load, policy.load_batch_into_buffer)
             policy.learn_on_loaded_batch = partial(self._learn, policy.learn_on_loaded_batch)

@@ -29,7 +29,7 @@ _OWN_KEYS = {
 #: A model that has these can be written exactly into one that does not, but not the other way.
 _SHARING = ("vf_share_layers", "free_log_std")
 #: The options that name no field, since that may be gone.
-_OPTIONS = "width position history attention_layers attention_heads mask_order agent_id"
+_OPTIONS = "width position boards history attention_layers attention_heads mask_order agent_id"
 #: No embedding is narrower.
 _LEAST_CODE = 4
 
