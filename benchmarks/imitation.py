@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 
 from rllib_ext import Recorder, default_config, evaluate
-from rllib_ext.envs import RPG, rpg_heuristic
+from rllib_ext.envs import RPG, BatchedRPG, rpg_heuristic
 from rllib_ext.experiments.building import first_config
 from rllib_ext.experiments.experiment import load
 from rllib_ext.rllib.supervision import supervisor_of
@@ -22,7 +22,7 @@ from .natural_units import Scheduler, shortest_first
 from .structured import _STEPS, Rally
 from .teams import SPREAD
 
-_GOAL, _EPISODES, _AFTERWARDS = 0.95, 300, 200_000
+_GOAL, _EPISODES, _AFTERWARDS = 0.95, 200, 200_000
 
 
 def towards_flag(seen):
@@ -40,42 +40,47 @@ def cover(seen):
     return 0 if abs(gap[axis]) < 0.04 else 1 + 2 * axis + int(gap[axis] > 0)
 
 
-def _return(policy, env=None):
+def _return(policy, env=None, episodes=_EPISODES):
     """Of sampled actions, always on the same episodes."""
-    return evaluate(policy, env, episodes=_EPISODES, seed=7)["episode_return_mean"]
+    return evaluate(policy, env, episodes=episodes, seed=7)["episode_return_mean"]
 
 
 def _course(env, seed, share, until, **options):
     """Yields the steps, the phase and the `share` of the way, each time the steps have grown."""
-    algo, due = default_config(env, **options).debugging(seed=seed).build_algo(), 0
+    algo = default_config(env, **options).debugging(seed=seed).build_algo()
+    steps = due = 0
     try:
-        while due <= until:
+        while steps < until:
             result = algo.train()
-            if (steps := int(result["num_env_steps_sampled_lifetime"])) >= due:
-                due = steps + min(0.3 * steps, 20_000)
-                yield steps, result.get("imitation", {}).get("phase"), share(_return(algo))
+            if (steps := int(result["num_env_steps_sampled_lifetime"])) >= min(due, until):
+                due = steps + min(0.4 * steps, 10_000 if steps < 50_000 else 30_000)
+                yield steps, result.get("imitation", {}).get("phase"), share(algo)
     finally:
         algo.stop()
 
 
-def from_teacher(env, teacher, name):
-    low, high = _return("random", env), _return(teacher, env)
+def from_teacher(env, teacher, name, episodes=_EPISODES):
+    low, high = _return("random", env, episodes), _return(teacher, env, episodes)
     print(f"{name}: random play {low:.4g}, the teacher {high:.4g}")
 
-    def share(value):
-        return (value - low) / (high - low)
+    def share(algo):
+        return (_return(algo, None, episodes) - low) / (high - low)
 
     rows = []
     for seed in SEEDS:
-        course = list(_course(env, seed, share, 21_000 + _AFTERWARDS, imitate={"teacher": teacher}))
+        course = list(_course(env, seed, share, 41_000 + _AFTERWARDS, imitate={"teacher": teacher}))
         soon = next((steps for steps, _, own in course if own >= _GOAL), np.inf)
         later = np.array([own for _, phase, own in course if phase != "imitating"])
         later = np.append(course[-len(later) - 1][2], later)
         # From scratch, there is no need to look further than the target asks.
-        plain = _course(env, seed, share, min(6 * soon, 300_000))
+        plain = _course(env, seed, share, min(5 * soon, 300_000))
         scratch = next((steps for steps, _, own in plain if own >= _GOAL), np.inf)
         rows.append((soon, scratch, (np.maximum.accumulate(later) - later).max(), later[-1]))
-        print(f"  seed {seed}:", *(f"{steps}:{own:.2f}" for steps, _, own in course), flush=True)
+        print(
+            f"  seed {seed}, from scratch {scratch}:",
+            *(f"{steps}:{own:.2f}" for steps, _, own in course),
+            flush=True,
+        )
     soon, scratch, fall, last = map(statistics.median, zip(*rows, strict=True))
     print(
         f"  95% of the way after {soon} steps, and from scratch after {scratch}. After the "
@@ -134,7 +139,7 @@ def from_files(name):
 CASES = {
     "scheduler": partial(from_teacher, Scheduler, shortest_first),
     "rally": partial(from_teacher, Rally, towards_flag),
-    "rpg": partial(from_teacher, RPG, rpg_heuristic),
+    "rpg": partial(from_teacher, BatchedRPG, rpg_heuristic, episodes=1500),
     "spread": partial(from_teacher, SPREAD, cover),
     "weak-teacher": weak_teacher,
     "files": from_files,

@@ -92,7 +92,9 @@ def make_config(
             raise SettingError("With a function as policy_mapping_fn, list the policies too.")
         config.multi_agent(policies=set(mapping.patterns.values()), policy_mapping_fn=mapping)
     if version > 1:
-        given = names_given(config, experiment.config)
+        given = names_given(config, experiment.config) | (
+            {"imitate"} if experiment.imitate else set()
+        )
         choose(config, found, given | {f"options.{name}" for name in experiment.options}, stored)
     options = chosen_options(config) | options_of(experiment)
     if version != FORMAT_VERSION:

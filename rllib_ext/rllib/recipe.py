@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from .configure import own_models_in
+from .imitation.settings import IMITATE
 from .probing import Probe
 from .refusals import algorithm_name
 from .self_play import Matchmaker
@@ -19,8 +20,10 @@ _FEWER_COPIES = {"APPO": 2, "IMPALA": 2, "SAC": 4}
 _FRAGMENT, _MINIBATCHES = 32, 4
 #: The learning rate falls to these shares, after so many batches.
 _DECAY = ((0, 1), (15, 1), (60, 0.4), (400, 0.2), (4000, 0.07))
+#: The most of it for a policy that starts from a teacher, which larger steps would undo.
+_AFTER_TEACHER = 0.25
 #: The entropy bonus of self-play, after so many batches.
-_SELF_PLAY_ENTROPY = ((0, 0.25), (600, 0.05), (4000, 0.02))
+_SELF_PLAY_ENTROPY = ((0, 0.25), (500, 0.04), (2000, 0.02))
 #: A processor takes twice as long for each entity of a minibatch that has far more than this.
 _MOST_ENTITIES, _LEAST_MINIBATCH = 32_768, 32
 #: At most so many workers, and so many for a core where they mostly wait.
@@ -117,7 +120,8 @@ class Recipe:
     def _falling(self, lr: float, batch: int) -> list[list[float]]:
         """Deeper networks start lower, or they may settle on a poor policy."""
         lr *= 1 / 2 if self.has_own_model else 2 / 3 if self.probe.has_lists else 1
-        return [[batches * batch, round(lr * share, 6)] for batches, share in _DECAY]
+        most = _AFTER_TEACHER if "imitate" in self.given or hasattr(self.config, IMITATE) else 1
+        return [[batches * batch, round(lr * min(share, most), 6)] for batches, share in _DECAY]
 
     def _actor_critic(self, lr: float, batch: int) -> Settings:
         is_continuous = self.probe.is_continuous

@@ -6,6 +6,8 @@ from operator import methodcaller
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from ..stacks import stack_of
 from .recorded import RecordedLessons
 from .settings import settings_of
@@ -15,8 +17,8 @@ from .teachers import set_share, take_lessons
 IMITATING, FADING, DONE = "imitating", "fading", "done"
 #: The share of the first phase after which the teacher takes no more steps.
 _STEERED = 0.25
-#: How often each of a teacher's labels is learned from.
-_REPLAYS = 12
+#: How often each of a teacher's labels is learned from, by how far the student agrees already.
+_AGREEMENTS, _REPLAYS = (0.6, 0.95), (24, 3)
 #: APPO's and IMPALA's training steps are tiny. Lessons are gathered after so many steps.
 _LEAST_ROUND = 512
 #: Recorded steps are learned from in so many rounds, and sent to the learners so many at once.
@@ -121,7 +123,8 @@ class Imitation:
             if agreement is not None:
                 self._figures.setdefault("agreement", {})[policy_id] = agreement
             if lessons:
-                self._study(policy_id, lessons, _REPLAYS * len(lessons))
+                replays = np.interp(agreement or 0.0, _AGREEMENTS, _REPLAYS)
+                self._study(policy_id, lessons, int(replays * len(lessons)))
                 if self.phase == IMITATING:
                     publish(self.algo, policy_id)
         self.progress.taught += steps * (self.phase == IMITATING)

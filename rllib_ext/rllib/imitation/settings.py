@@ -16,7 +16,7 @@ from ..refusals import algorithm_name
 IMITATE = "_rllib_ext_imitate"
 _MINARI = "minari:"
 #: The default `steps`, of a teacher and of data.
-_TAUGHT_STEPS, _RECORDED_STEPS = 20_000, 400_000
+_TAUGHT_STEPS, _RECORDED_STEPS = 40_000, 800_000
 
 
 @dataclass
@@ -27,8 +27,8 @@ class Imitate:
     data: Annotated[Any, Field(description="a folder")] = None
     steps: Positive = 0
     fade: Annotated[int, Field(ge=0, description="a number of steps")] = 200_000
-    penalty: Annotated[float, Field(ge=0, allow_inf_nan=False, description="a number from 0")] = 0.3
-    lr: Annotated[float, Field(gt=0, allow_inf_nan=False, description="a positive number")] = 3e-3
+    penalty: Annotated[float, Field(ge=0, allow_inf_nan=False, description="a number from 0")] = 1.0
+    lr: Annotated[float, Field(gt=0, allow_inf_nan=False, description="a positive number")] = 5e-3
 
     def __post_init__(self) -> None:
         self.steps = self.steps or (_RECORDED_STEPS if self.teacher is None else _TAUGHT_STEPS)

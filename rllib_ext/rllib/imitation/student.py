@@ -17,13 +17,14 @@ from ..sequences import Sequences
 
 #: The keys of a batch of lessons that RLlib has no name for.
 WEIGHTS, STATES = "weights", "states"
-_POOL, _MINIBATCH = 32_768, 256
+_POOL, _MINIBATCH = 65_536, 256
 #: A minibatch has fewer steps where they would hold more bytes than this.
 _MOST_BYTES, _LEAST_MINIBATCH = 1 << 20, 32
 #: A student that was as sure as its teacher would never explore. So the teacher's floats get noise
 #: of this deviation, and it seems to choose at random in this share of its steps.
 _JITTER, _SLIPS = 0.1, 0.01
-GRADIENT_LIMIT = 1.0
+#: Without the decay, a student learns the few episodes that it has seen by heart.
+GRADIENT_LIMIT, WEIGHT_DECAY = 1.0, 0.5
 
 
 class Student(ABC):

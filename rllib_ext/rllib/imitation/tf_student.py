@@ -10,7 +10,7 @@ import tree
 
 from rllib_ext.ragged import RaggedBatch
 
-from .student import GRADIENT_LIMIT, WEIGHTS, Student, for_modelv2, modelv2_logps
+from .student import GRADIENT_LIMIT, WEIGHT_DECAY, WEIGHTS, Student, for_modelv2, modelv2_logps
 
 
 class TFPolicyStudent(Student):
@@ -21,7 +21,9 @@ class TFPolicyStudent(Student):
         super().__init__(policy.model, settings["model"]["max_seq_len"], settings["seed"])
         self.policy, self.lock = policy, policy._lock
         self.weights = policy.model.trainable_variables()
-        self.optimizer = tf.keras.optimizers.Adam(beta_2=0.99, jit_compile=False)
+        self.optimizer = tf.keras.optimizers.Adam(
+            beta_2=0.99, weight_decay=WEIGHT_DECAY, jit_compile=False
+        )
         self.optimizer.build(self.weights)
         self._weight, self._is_free = tf.Variable(0.0, trainable=False), tf.Variable(True)
         self._batch: Any = None
@@ -39,9 +41,9 @@ class TFPolicyStudent(Student):
     def _step(self, batch: dict[str, Any]) -> Any:
         with tf.GradientTape() as tape:
             loss = self._loss(batch)
-        found = tape.gradient(loss, self.weights, unconnected_gradients="zero")
-        found, _ = tf.clip_by_global_norm(list(map(tf.convert_to_tensor, found)), GRADIENT_LIMIT)
-        self.optimizer.apply_gradients(zip(found, self.weights, strict=True))
+        found, _ = tf.clip_by_global_norm(tape.gradient(loss, self.weights), GRADIENT_LIMIT)
+        pairs = zip(found, self.weights, strict=True)  # The critic's weights have no gradient.
+        self.optimizer.apply_gradients([pair for pair in pairs if pair[0] is not None])
         return loss
 
     def _run(self, function: Callable[[Any], Any], arrays: dict[str, Any]) -> float:

@@ -14,7 +14,15 @@ from torch import Tensor
 
 from ..api_stack import set_learning_rate
 from ..new_stack.actor import device_of
-from .student import GRADIENT_LIMIT, STATES, WEIGHTS, Student, for_modelv2, modelv2_logps
+from .student import (
+    GRADIENT_LIMIT,
+    STATES,
+    WEIGHT_DECAY,
+    WEIGHTS,
+    Student,
+    for_modelv2,
+    modelv2_logps,
+)
 
 _LOCK = "_rllib_ext_lock"
 
@@ -23,7 +31,9 @@ class TorchStudent(Student):
     def __init__(self, model: Any, longest: int, seed: int | None) -> None:
         super().__init__(model, longest, seed)
         self.model, self.weights = model, [own for own in model.parameters() if own.requires_grad]
-        self.optimizer = torch.optim.Adam(self.weights, betas=(0.9, 0.99), fused=True)
+        self.optimizer = torch.optim.AdamW(
+            self.weights, betas=(0.9, 0.99), weight_decay=WEIGHT_DECAY, fused=True
+        )
 
     @abstractmethod
     def _logps(self, model: Any, arrays: dict[str, Any]) -> Tensor: ...
@@ -34,7 +44,7 @@ class TorchStudent(Student):
 
     def _update(self, arrays: dict[str, Any], lr: float) -> float:
         self.optimizer.zero_grad()
-        (loss := self._loss(self.model.train(), arrays)).backward()  # type: ignore[no-untyped-call]
+        (loss := self._loss(self.model.train(), arrays)).backward()
         torch.nn.utils.clip_grad_norm_(self.weights, GRADIENT_LIMIT, foreach=True)
         set_learning_rate(self.optimizer, lr)
         self.optimizer.step()
