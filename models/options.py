@@ -28,7 +28,7 @@ _BY_FIELD = Field(description="a mapping from fields, as docs/models.md shows")
 
 
 class EncoderOptions(TypedDict, total=False):
-    """The options that concern observations. `docs/models.md` explains each."""
+    """The options that concern observations. `Options` explains each."""
 
     width: int
     standardize: bool
@@ -46,7 +46,7 @@ class EncoderOptions(TypedDict, total=False):
 
 
 class HeadOptions(TypedDict, total=False):
-    """The options that concern actions. `docs/actions.md` explains each."""
+    """The options that concern actions. `Options` explains each."""
 
     select: str | Sequence[str] | Mapping[Any, str | Sequence[str]]
     for_each: str | Mapping[Any, str]
@@ -55,7 +55,7 @@ class HeadOptions(TypedDict, total=False):
 
 
 class TeamOptions(TypedDict, total=False):
-    """The options for critics and teams. `docs/teams.md` explains each."""
+    """The options for critics and teams. `Options` explains each."""
 
     critic_only: Sequence[str]
     critic: Literal["state", "team"] | None
@@ -86,7 +86,50 @@ SPACE_OPTIONS = (
 
 @dataclass(frozen=True)
 class Options:
-    """`ModelOptions`, checked and with their defaults."""
+    """`ModelOptions`, checked and with their defaults.
+
+    Attributes:
+        width: How many features the encoder computes for each entity. The default settings raise
+            it to 64 where the observation has lists.
+        standardize: Whether numbers are standardised by running statistics, and values are learned
+            in units of the returns' spread.
+        position: Whether the model may learn from a row's place in its list. The first 8 places
+            each have a code, and every row has its share of the length. They start out ignored.
+        boards: Whether each image of 5 to 19 cells a side is read as the board of a game. The
+            default settings turn it on for self-play on such images.
+        history: How many of its latest observations an agent sees, up to 1,000.
+        attention_layers: In how many layers the entities of all outermost lists attend to each
+            other. Lists within those entities are pooled.
+        attention_heads: The number of heads in each layer of attention. It must divide `width`.
+        relative: Maps a field to the origin from which it is measured: another field, as in
+            `{"others.location": "me"}`, or row 0 of its own list, as in `{"location": 0}`.
+        ignore: A list of the fields to leave out, such as `["players.name"]`.
+        tables: Padded arrays to read as lists. A 2-D array's name maps to `{"presence_column": 0}`.
+            For parallel arrays, a new name maps to `{"fields": ["x", "hp"], "mask": "alive"}`.
+        select: Reads a `Discrete` action as a `Select` from the named list or lists. For a nested
+            action, it maps each part's dotted name to that value.
+        for_each: Reads a `Sequence` or a padded action as a `ForEach` over the named list. For a
+            nested action, it maps each part's dotted name to that value.
+        chain: Reads a `Dict`, `Tuple` or `MultiDiscrete` action as a `Chain`. True keeps the
+            space's own order, and a list of the parts gives another. For a nested action, it maps
+            each part's dotted name to that value.
+        encoders: Maps a field to the class of an encoder of your own.
+        forms: Keeps fields encoded as they were in old weights. `init_from` sets it for you. It
+            maps a field, named as `init_from` prints it, to the least width of its embedding, or
+            for an inner list of categories to `counted` or `pooled`. If any lists are `attending`,
+            the others take no part in attention. Names that the space lacks have no effect.
+        action_mask_key: The field of the observation, or the key of the `info`, that masks actions.
+        mask_order: The order of a flat mask over a `Dict` action whose keys are not sorted:
+            `declared` or `sorted`.
+        critic_only: A list of the fields that the critic sees and the policy never does.
+        critic: With `state`, the critic also sees the environment's state. With `team`, it also
+            sees the latest observation of each living teammate.
+        team_reward: The share, from 0 to 1, of each agent's reward that is replaced by the mean
+            reward of its team.
+        layer_norm: Gives a ModelV2 the layer norms that `fcnet_use_layernorm` gives an RLModule.
+            `init_from` sets it for you.
+        agent_id: Whether the policy sees which of the `possible_agents` it acts for.
+    """
 
     width: Positive = 32
     standardize: Annotated[bool, Field(description="true or false")] = True

@@ -19,7 +19,31 @@ from .yaml_files import MAX_BYTES, parse
 
 @dataclass
 class Experiment:
-    """`docs/experiments.md` explains each key."""
+    """The top-level keys of an experiment file.
+
+    Attributes:
+        env: The environment: a Gymnasium id, a suite's name such as `vmas:balance`, or
+            `module:name` for a class or a function. It is the only key that is required.
+        run: The algorithm: PPO, APPO, IMPALA, DQN or SAC.
+        stop: Maps results to the values at which a trial ends, once any one is reached. A result
+            is `time_total_s`, `training_iteration`, `num_env_steps_sampled_lifetime`,
+            `episode_return_mean`, `trained_return_mean`, or a path such as
+            `env_runners/episode_len_mean`. `{below: 20}` in place of a number asks for less.
+        config: RLlib's settings under their own names, such as `gamma`, `lr` and `env_config`.
+            Those that are left unset are chosen for the environment and the machine.
+        options: How the spaces are read, and how the built-in model is made.
+        heuristics: Maps policy ids to policies that are not trained. Each is `module:name` for a
+            function or a class, the path of an ONNX file, or `random`.
+        self_play: Trains against the learner itself, its earlier snapshots and the heuristics.
+        imitate: Learns from a teacher or from recorded play before learning from rewards.
+        init_from: A run's folder or a checkpoint whose weights to start from. It may also map
+            each policy id to one.
+        curriculum: A list of stages to train through. The last one is the real problem.
+        baseline: A heuristic to compare with. The report draws its return, and `--heuristic`
+            plays it.
+        tune: How many trials a search makes, and how they are compared.
+        checkpoints: How often each trial saves, and how many checkpoints it keeps.
+    """
 
     env: Annotated[str | dict[Literal["grid_search", "choice"], Any], Field(description="text")] = (
         ""

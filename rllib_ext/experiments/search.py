@@ -15,8 +15,8 @@ from rllib_ext.validation import Positive, Text, validate_section
 from .experiment import Experiment
 from .schedulers import ResumableASHA, ResumablePBT
 
-_LISTS = ("grid_search", "choice")
-_RANGES = ("uniform", "loguniform", "quniform", "randint", "lograndint")
+LISTS = ("grid_search", "choice")
+RANGES = ("uniform", "loguniform", "quniform", "randint", "lograndint")
 _SCHEDULERS = {"asha": ResumableASHA, "pbt": ResumablePBT}
 
 
@@ -33,14 +33,14 @@ def _searches(key: str, value: Any) -> Iterator[tuple[str, Any]]:
     if not isinstance(value, dict):
         return
     kind, arguments = next(iter(value.items())) if len(value) == 1 else (None, None)
-    if kind not in _LISTS + _RANGES:
+    if kind not in LISTS + RANGES:
         for name, inner in value.items():
             yield from _searches(f"{key}.{name}", inner)
         return
     try:
         if not isinstance(arguments, list) or not arguments:
             raise TypeError("it takes a list")
-        search = getattr(tune, kind)(*([arguments] if kind in _LISTS else arguments))
+        search = getattr(tune, kind)(*([arguments] if kind in LISTS else arguments))
         if isinstance(search, Domain):
             search.sample()
     except (AssertionError, TypeError, ValueError) as error:
@@ -60,7 +60,20 @@ def probes(space: Mapping[str, Any]) -> list[dict[str, Any]]:
     return [{key: own[index % len(own)] for key, own in values.items()} for index in range(most)]
 
 
-class _TuneKeys:
+class TuneKeys:
+    """The keys of `tune`.
+
+    Attributes:
+        num_samples: How often the random searches are drawn, with the whole grid for each draw.
+            It is 1 unless set.
+        max_concurrent_trials: How many trials may run at once. Unless set, as many as fit.
+        metric: The result by which trials and checkpoints are ranked, named as in `stop`. Unless
+            set, it is the return of the trained policies, which `episode_return_mean` also names.
+        mode: Whether the `max` or the `min` of the metric is best. It is `max` unless set.
+        scheduler: `asha` stops weak trials early, and `pbt` copies strong trials over weak ones.
+            A mapping gives the `type` and the arguments of that scheduler in Ray Tune.
+    """
+
     num_samples: Positive
     max_concurrent_trials: Positive
     metric: Text
@@ -70,7 +83,7 @@ class _TuneKeys:
 
 def objective(experiment: Experiment) -> tuple[str, str]:
     """The metric by which trials are compared, and "max" or "min"."""
-    validate_section(_TuneKeys, experiment.tune, "tune")
+    validate_section(TuneKeys, experiment.tune, "tune")
     metric = metric_name(experiment.tune.get("metric", RETURN))
     return TRAINED_RETURN if metric == RETURN else metric, experiment.tune.get("mode", "max")
 

@@ -116,6 +116,12 @@ def names_given(config: Any, given: Mapping[str, Any]) -> set[str]:
     return names
 
 
+def setting_names() -> set[str]:
+    """Every key of `config` that some algorithm knows."""
+    names = {name for kind in ALGORITHMS.values() for name in _parameters(kind())}
+    return {*names, *RENAMED, *_STACK_KEYS, "multiagent"}
+
+
 def _refuse(algorithm: str, new_stack: bool, key: str, value: Any) -> None:
     """What only a file shows, a default that it spells out, and what RLlib would refuse first.
 

@@ -45,6 +45,14 @@ _SOONER = 6
 
 @dataclass
 class Checkpoints:
+    """The keys of `checkpoints`.
+
+    Attributes:
+        every_s: The seconds between two checkpoints. A trial saves up to six times as often while
+            its return beats all that it has saved.
+        keep: How many of its newest checkpoints a trial keeps, beside its best one.
+    """
+
     every_s: Annotated[float, Field(ge=0, description="a number of seconds")] = 30
     keep: Positive = 3
 

@@ -19,7 +19,15 @@ CURRICULUM = "_rllib_ext_curriculum"
 _SEEDS_APART = 100_003
 
 
-class _Stage:
+class Stage:
+    """The keys of one stage.
+
+    Attributes:
+        env_config: The environment's settings in this stage, laid over the config's `env_config`.
+        until: The results at which the stage ends, written as in `stop`. `curriculum/steps` counts
+            the steps of this stage. Every stage needs it but the last, which must not have it.
+    """
+
     env_config: Section
     until: Section
 
@@ -33,7 +41,7 @@ def set_curriculum(config: Any, stages: Any) -> None:
             f"curriculum must be a list of stages, each with env_config and until, not {stages!r}."
         )
     for number, stage in enumerate(stages, 1):
-        validate_section(_Stage, stage, f"curriculum's stage {number}")
+        validate_section(Stage, stage, f"curriculum's stage {number}")
         if bool(_goals(stage, number).goals) == (number == len(stages)):
             raise SettingError(
                 f"curriculum's stage {number} of {len(stages)}: each stage but the last needs "

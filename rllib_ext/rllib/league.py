@@ -34,7 +34,25 @@ Standings = dict[str, dict[str, float]]
 
 @dataclass
 class League:
-    """Snapshots are untrained policies, which checkpoints hold; `standings` is the rest."""
+    """The keys of `self_play`, and the `standings` of the pool.
+
+    Snapshots are policies that are not trained, so checkpoints hold their weights.
+
+    Attributes:
+        sides: A list with a pattern of agent ids for each side, such as `[blue_*, red_*]`. If it
+            maps names to patterns instead, each side has a learner of that name. It is required.
+        snapshots: How many frozen copies of a learner the pool holds.
+        every: The iterations between two snapshots. Each replaces the oldest.
+        opponents: How opponents are drawn. With `latest`, the learner meets itself seven times as
+            often as all snapshots together, or as each heuristic. `even` draws evenly from the
+            pool alone, and `hardest` favours the members that the learner beats least. A mapping
+            such as `{snapshots: 3, random: 1, main: 2}` gives weights, where `snapshots` stands
+            for all of them together and `main` for the learner itself.
+        evaluate_only: A list of heuristics that are never trained against. When snapshots are
+            taken, the learner plays 200 games against each, for at most a tenth of the time.
+        winner: A `module:function` that gets the last infos and the returns, both by agent. It
+            gives the agent that has won, a list of agents, their prefix, or None for a draw.
+    """
 
     sides: Annotated[
         list[Any] | dict[str, Any],
@@ -42,7 +60,6 @@ class League:
     ]
     heuristics: list[str]
     snapshots: Positive = 4
-    #: Iterations between snapshots. Each replaces the oldest.
     every: Positive = 5
     opponents: Annotated[
         Literal["latest", "even", "hardest"] | dict[str, Annotated[float, Field(ge=0)]],

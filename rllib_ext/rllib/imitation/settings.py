@@ -21,7 +21,19 @@ _TAUGHT_STEPS, _RECORDED_STEPS = 40_000, 800_000
 
 @dataclass
 class Imitate:
-    """`docs/imitation.md` explains each."""
+    """The keys of `imitate`.
+
+    Attributes:
+        teacher: A heuristic or the path of an exported policy, or a mapping from policy ids to one.
+        data: In place of a teacher, a folder of recorded play or `minari:DATASET_ID`, or a mapping
+            from policy ids to one.
+        steps: The length of the first phase. With a teacher, it counts the environment's steps and
+            is 40,000 unless set. With `data`, it counts recorded steps, repeats included, and is
+            800,000 unless set.
+        fade: The environment's steps after the hand-over in which the penalty falls to nothing.
+        penalty: The weight, at the hand-over, of the penalty for differing from the teacher.
+        lr: The learning rate at which copying starts. The algorithm keeps its own.
+    """
 
     teacher: Annotated[Any, Field(description="a heuristic")] = None
     data: Annotated[Any, Field(description="a folder")] = None
