@@ -9,7 +9,17 @@ class InputError(ValueError):
 
 
 class ObservationError(InputError):
-    """An observation does not fit its space."""
+    """An observation does not fit its space. It is a `ValueError` that names the field.
+
+    Example:
+        >>> from gymnasium.spaces import Dict, Discrete
+        >>> from rllib_ext import Layout
+        >>> try:
+        ...     Layout(Dict(kind=Discrete(3))).pack([{"kind": 7}])
+        ... except ObservationError as error:
+        ...     print(error)
+        obs["kind"]: ...
+    """
 
 
 class ActionError(InputError):

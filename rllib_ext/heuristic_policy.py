@@ -18,12 +18,25 @@ class HeuristicPolicy(heuristics.HeuristicPolicy):
             for one episode, which is called in its place.
         batched: Whether `function` takes a list of all waiting agents' observations instead, and
             returns a list of their actions.
+
+    Example:
+        >>> first_free = HeuristicPolicy(lambda cells: cells.index(0))
+        >>> first_free.act({"ann": [1, 0, 0], "bob": [0, 1, 1]})
+        {'ann': 1, 'bob': 0}
     """
 
     def policy_spec(
         self, observation_space: Space[Any] | None = None, action_space: Space[Any] | None = None
     ) -> "PolicySpec":
-        """For `config.multi_agent(policies=...)`, with or without `configure`."""
+        """Describe this policy to RLlib. Without `configure`, that needs the ModelV2 stack.
+
+        Args:
+            observation_space: Its agents' observation space, by default the environment's.
+            action_space: Its agents' action space, by default the environment's.
+
+        Returns:
+            A value for `config.multi_agent(policies={...})`.
+        """
         from .rllib.heuristics import policy_spec  # Only now is Ray needed.
 
         return policy_spec(self, observation_space, action_space)

@@ -18,9 +18,22 @@ _options: dict[str, Any] = {}
 
 
 def start_local_ray(**options: Any) -> None:
-    """`ray.init(**options)`, but listening on loopback only, and contacting nothing outside.
+    """Start a Ray that listens on loopback only, contacts nothing outside, and ends on exit.
 
-    A plain `ray.init()` does neither. If such a Ray is running already, it is kept.
+    A plain `ray.init()` listens on every interface, and asks cloud metadata addresses. A configured
+    algorithm that finds no Ray calls this by itself. If such a Ray is running already, it is kept.
+
+    Args:
+        **options: The arguments of `ray.init`, such as `num_cpus`.
+
+    Raises:
+        SettingError: If a Ray is running with other options, or not on loopback.
+
+    Example:
+        >>> import ray
+        >>> start_local_ray()
+        >>> ray.is_initialized()
+        True
     """
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"

@@ -11,11 +11,15 @@ from .torch_ops import TorchOps
 
 
 class EntityEncoder(EncoderBase, nn.Module):
-    """Turns nested observations, with lists of any length, into `width` features each.
+    """Turns nested observations, with lists of any length, into one vector each.
 
     Args:
         space: The environment's observation space, or the one that RLlib hands a model.
         **options: Those of `configure` that concern observations, such as `width`.
+
+    Attributes:
+        width: The number of features for each observation. The option of that name counts those
+            of one entity.
 
     Example:
         >>> from gymnasium.spaces import Box, Sequence
@@ -54,6 +58,19 @@ class ActionHead(HeadBase, nn.Module):
         encoder: The encoder whose results it will be given.
         action_space: The environment's action space, or the one that RLlib hands a model.
         **options: Those of `configure` that concern actions, such as `select`.
+
+    Attributes:
+        inputs: How many numbers your network must give it for each observation.
+
+    Example:
+        >>> from gymnasium.spaces import Box, Sequence
+        >>> from torch import nn
+        >>> from rllib_ext import Select
+        >>> encoder = EntityEncoder(Sequence(Box(-1, 1, (2,))))
+        >>> head = ActionHead(encoder, Select("", 3))
+        >>> encoded = encoder([[[0.1, 0.2], [0.3, 0.4]]])
+        >>> head(nn.Linear(encoder.width, head.inputs)(encoded.features), encoded).shape
+        torch.Size([1, 3])
     """
 
     def __init__(
@@ -66,6 +83,14 @@ class ActionHead(HeadBase, nn.Module):
         self.ops = TorchOps(self.describe(encoder, action_space, options))
 
     def forward(self, outputs: Tensor, encoded: Encoded) -> Tensor:
-        """From `outputs`, shaped (batch, `inputs`), to what RLlib calls `action_dist_inputs`."""
+        """Score the actions.
+
+        Args:
+            outputs: Your network's numbers, shaped (batch, `inputs`).
+            encoded: What the encoder made of the same batch.
+
+        Returns:
+            What RLlib calls `action_dist_inputs`.
+        """
         logits: Tensor = self.logits(outputs, encoded)
         return logits

@@ -24,23 +24,29 @@ from .unpadding import as_layout
 
 
 class EncodedRows(NamedTuple):
-    """The encoded entities of one list."""
+    """The encoded entities of one list.
 
-    #: (entities, width), with all lists joined. If padded, (batch, longest, width).
+    Attributes:
+        values: (entities, width), with all lists joined. If padded, (batch, longest, width).
+        lengths: The number of entities in each list.
+        owners: For each entity, the number of its list. None if padded.
+        mask: (batch, longest), true for entities and false for padding. None unless padded.
+    """
+
     values: Tensor
-    #: The number of entities in each list.
     lengths: Tensor
-    #: (entities,): the number of each one's list. None if padded.
     owners: Tensor | None
-    #: (batch, longest): true for entities, and false for padding. None unless padded.
     mask: Tensor | None
 
 
 @dataclass(frozen=True)
 class Encoded:
-    """What an encoder made of a batch of observations."""
+    """What an encoder made of a batch of observations.
 
-    #: (batch, `encoder.width`), or (batch, time, `encoder.width`) in a recurrent RLModule.
+    Attributes:
+        features: (batch, `encoder.width`), with a time axis between them in a recurrent RLModule.
+    """
+
     features: Tensor
     network: EncoderNetwork
     forward: ForwardPass

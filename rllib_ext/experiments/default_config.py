@@ -38,13 +38,19 @@ def default_config(
         imitate: A `teacher` or recorded `data` to learn from first, as for `configure`.
         init_from: A run or a checkpoint whose weights to start from, as for `configure`.
         curriculum: Stages of `env_config`, as for `configure`.
-        **options: Those of the entity model, which `docs/models.md` lists.
+        **options: Those of the entity model, which `docs/keys.md` lists.
 
     Returns:
         An ordinary config, which RLlib's methods may change before `build_algo()`.
 
     Raises:
         SettingError: If the environment cannot be made, or an option cannot be honoured.
+
+    Example:
+        >>> algo = default_config("CartPole-v1").training(gamma=0.98).build_algo()
+        >>> algo.train()["training_iteration"]
+        1
+        >>> algo.stop()
     """
     if not isinstance(algorithm, str):
         raise SettingError(f"algorithm must be a name, such as 'PPO', not {algorithm!r}.")

@@ -56,10 +56,16 @@ def evaluate(
             have won, or None for a draw.
 
     Returns:
-        `episodes`, `episode_len_mean`, and `episode_return_` with `mean`, `std`, `stderr`, `min`
-        and `max`. With many agents, `policies` has each one's return and, if sides can win, its
-        rates of wins and losses, with intervals. With an opponent, each has the same by `seats`.
+        The figures `episodes`, `episode_len_mean` and `episode_return_mean`, with the return's
+        `_std`, `_stderr`, `_min` and `_max`. With many agents, that return adds up all of them, and
+        `policies` has each policy's `return_mean` and, if sides can win, its `win_rate` and
+        `loss_rate`, with intervals. With an opponent, each policy has the same by `seats`.
         `info` has each number in the infos, with its `mean` and its `final_mean` at episodes' ends.
+
+    Example:
+        >>> from rllib_ext.envs import RPG, rpg_heuristic
+        >>> evaluate(rpg_heuristic, RPG, episodes=20)["episode_return_mean"] > 1
+        True
     """
     for name, value in (
         ("episodes", episodes),

@@ -30,16 +30,26 @@ def tournament(
     sides: Sequence[str] | None = None,
     winner: Callable[..., Any] | None = None,
 ) -> dict[str, Any]:
-    """Play all pairs, in each seat and on the same seeds. The other arguments are `evaluate`'s.
+    """Play all pairs, in each seat and on the same seeds, and rate the players.
 
     Args:
         players: Two or more of what `evaluate` takes as an opponent.
-        env: By default, the one that the first run among them was trained on.
-        episodes: For each pair.
+        env: The environment. By default, the one that the first run among them was trained on.
+        episodes: How many each pair plays.
+        env_config: The environment's settings.
+        seed: The seed of the environments, and of the actions that are sampled.
+        deterministic: Whether to always take the likeliest action.
+        sides: A pattern of agents' ids for each side, as for `evaluate`.
+        winner: A function that says who has won a game, as for `evaluate`.
 
     Returns:
         The names of the `players`, best first. `results[a][b]` is how `a` did against `b`, as
         `evaluate` gives a policy's. If sides can win, `ratings` has each one's Elo.
+
+    Example:
+        >>> from rllib_ext.envs import TeamRPG, rpg_heuristic
+        >>> tournament(["random", rpg_heuristic], TeamRPG, episodes=6)["players"]
+        ['rpg_heuristic', 'random']
     """
     if isinstance(players, str) or len(players) < 2:
         raise SettingError("A tournament needs at least two players.")

@@ -18,9 +18,13 @@ from .tables import SLOTS, Table
 
 
 class Columns(dict[str, Any]):
-    """Observations as arrays by `Layout.names`: each list's lengths, and all its rows joined.
+    """The observations of all copies of a vector environment, as a dict of arrays.
 
-    As in a `RaggedBatch`, categories count from 0 whatever their space's `start` is.
+    Its keys are the `Layout.names` of one copy's space. A list's own array holds its lengths, and
+    those under it hold all its rows, joined. Categories count from 0 whatever their `start` is.
+
+    Example:
+        >>> three_copies = Columns({"obs": [2, 0, 1], "obs[]": [[1, 2], [3, 4], [5, 6]]})
     """
 
 

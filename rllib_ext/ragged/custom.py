@@ -33,6 +33,14 @@ def register_space(
         space_class: The class of such spaces.
         to_space: Gives the standard space that stands for one of them.
         to_value: Turns one value into a member of that standard space.
+
+    Example:
+        >>> from gymnasium.spaces import Box, Space
+        >>> from rllib_ext import Layout
+        >>> class Phasor(Space): ...
+        >>> register_space(Phasor, lambda space: Box(-9, 9, (2,)), lambda z: [z.real, z.imag])
+        >>> Layout(Phasor()).pack([1 + 2j]).arrays[0].tolist()
+        [[1.0, 2.0]]
     """
     name, module = space_class.__qualname__, space_class.__module__
     if name in conversions and conversions[name].module not in ("", module):

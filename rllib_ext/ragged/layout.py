@@ -23,6 +23,15 @@ class Layout:
         tables: Padded arrays to read as lists. By the name of a 2-D array, such a table is
             `{"presence_column": 0}`. By a new name beside parallel arrays, it is
             `{"fields": ["x", "hp"], "mask": "alive"}`.
+
+    Attributes:
+        names: The name of each column, in the order of a batch's arrays.
+
+    Example:
+        >>> from gymnasium.spaces import Discrete, Sequence
+        >>> batch = Layout(Sequence(Discrete(5))).pack([[4, 0], [], [2]])
+        >>> {name: array.tolist() for name, array in batch.as_dict().items()}
+        {'obs': [2, 0, 1], 'obs[]': [4, 0, 2]}
     """
 
     def __init__(
@@ -82,6 +91,7 @@ class Layout:
 
     @classmethod
     def from_schema(cls, schema: Mapping[str, Any]) -> "Layout":
+        """The layout whose `schema()` this is."""
         return cls(from_schema(schema))
 
     def find(self, name: FieldName, kind: Any, wanted_by: str) -> tuple[Path, Any]:

@@ -18,6 +18,10 @@ class Select(Discrete):  # type: ignore[type-arg]
         n: How many of the first entities can be picked. By default, all. Masks, DQN and RLlib's
             own sampler need it. Weights do not depend on its value.
         seed: As for `Discrete`, which it is to other tools.
+
+    Example:
+        >>> 2 in Select("foes"), 2 in Select("foes", n=2)
+        (True, False)
     """
 
     def __init__(self, path: str | Sequence[str], n: int | None = None, seed: Any = None) -> None:

@@ -67,16 +67,22 @@ def configure(
         heuristics: By policy id, a function, a class, a `HeuristicPolicy`, the path of an exported
             policy, or "random".
         imitate: A `teacher`, which is anything that `heuristics` takes, or a folder of recorded
-            `data`, to learn from first. `docs/imitation.md` has the other keys.
+            `data`, to learn from first. `docs/keys.md` has the other keys.
         init_from: A run or a checkpoint whose weights to start from, or one for each policy.
         curriculum: Stages, each with an `env_config` and the results `until` which it lasts.
-        **options: Those of the entity model, which `docs/models.md` lists.
+        **options: Those of the entity model, which `docs/keys.md` lists.
 
     Returns:
         A copy of `config`, for `build_algo()` or a `Tuner`.
 
     Raises:
         SettingError: If a setting or an option cannot be honoured. The message names it.
+
+    Example:
+        >>> from ray.rllib.algorithms.ppo import PPOConfig
+        >>> config = configure(PPOConfig().environment("RPG-v0"), width=64)
+        >>> isinstance(config, PPOConfig)
+        True
     """
     if not isinstance(config, AlgorithmConfig):
         raise SettingError(f"configure takes an AlgorithmConfig, not a {type(config).__name__}.")

@@ -23,7 +23,17 @@ MODELS = {
 
 
 def register() -> None:
-    """Register the ModelV2 classes, the `tf_` ones if TensorFlow is there, and environments."""
+    """Register the bundled models and environments with RLlib, for use without `configure`.
+
+    The models are `torch_entity` and `torch_rpg`, and with TensorFlow `tf_entity` and `tf_rpg`.
+    The environments are `RPG-v0`, `SquadRPG-v0` and `TeamRPG-v0`.
+
+    Example:
+        >>> from ray.rllib.algorithms.ppo import PPOConfig
+        >>> register()
+        >>> config = PPOConfig().api_stack(False, False).environment("RPG-v0")
+        >>> config = config.training(model={"custom_model": "torch_rpg"})
+    """
     for name, class_name in MODELS.items():
         if not name.startswith("tf_") or try_import_tf()[1]:
             ModelCatalog.register_custom_model(name, _checked(getattr(models, class_name)))

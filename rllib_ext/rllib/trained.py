@@ -78,6 +78,15 @@ def compute_actions(
 
     Returns:
         An action for each observation, as the environment takes it.
+
+    Example:
+        >>> from rllib_ext import default_config
+        >>> from rllib_ext.envs import RPG
+        >>> algo, env = default_config(RPG).build_algo(), RPG()
+        >>> [action] = compute_actions(algo, [env.reset()[0]])
+        >>> action in env.action_space
+        True
+        >>> algo.stop()
     """
     trained = Trained(source)
     sampler = trained.sampler(trained.policy(trained.policy_id(policy_id)), explore, compiled=False)

@@ -1,6 +1,5 @@
 """`EntityEncoder`, `ActionHead` and their TensorFlow twins, with no Ray running."""
 
-import doctest
 import subprocess
 import sys
 
@@ -14,7 +13,6 @@ from ray.rllib.models.repeated_values import RepeatedValues
 from rllib_ext import Layout, ObservationError, Select
 from rllib_ext.errors import SettingError
 from rllib_ext.models import ActionHead, EntityEncoder, TFActionHead, TFEntityEncoder
-from rllib_ext.models.backends import torch_encoder
 from rllib_ext.models.backends.torch_ops import TorchOps
 from rllib_ext.models.encoder.network import Network
 from rllib_ext.models.encoder.padding import Padding
@@ -126,7 +124,6 @@ def test_mistakes_are_named():
         EntityEncoder(space)(Layout(Discrete(2)).pack([1]))
 
 
-def test_its_example_runs_and_it_needs_no_ray():
-    assert doctest.testmod(torch_encoder) == (0, 5)
+def test_it_needs_no_ray():
     code = "import sys; from rllib_ext.models import EntityEncoder; assert 'ray' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
