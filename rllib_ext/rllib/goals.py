@@ -14,7 +14,7 @@ RETURN = "env_runners/episode_return_mean"
 #: As RETURN, but of the trained policies' agents alone.
 TRAINED_RETURN = "trained_return_mean"
 STEPS = "num_env_steps_sampled_lifetime"
-_SHORT_NAMES = {
+SHORT_NAMES = {
     **{name: name for name in ("training_iteration", "time_total_s", STEPS, TRAINED_RETURN)},
     **dict.fromkeys(("timesteps_total", "num_env_steps_sampled"), STEPS),
     **{
@@ -48,9 +48,9 @@ _SAMPLED = [
 
 
 def metric_name(name: Any) -> str:
-    if name not in _SHORT_NAMES and "/" not in str(name):
-        raise SettingError(f"There is no metric {name!r}. {suggestion(name, _SHORT_NAMES)}")
-    return _SHORT_NAMES.get(name, name)
+    if name not in SHORT_NAMES and "/" not in str(name):
+        raise SettingError(f"There is no metric {name!r}. {suggestion(name, SHORT_NAMES)}")
+    return SHORT_NAMES.get(name, name)
 
 
 def require_reportable(name: str, config: Any) -> None:
@@ -85,7 +85,7 @@ class Goals:
                 raise SettingError(
                     f"{setting}.{name} must be a number, or {{below: a number}}, not {value!r}."
                 )
-        self._unseen = {*self.goals, *also_needed} - set(_SHORT_NAMES.values())
+        self._unseen = {*self.goals, *also_needed} - set(SHORT_NAMES.values())
 
     def reached(self, result: Mapping[str, Any], counters_only: bool = False) -> bool:
         """`counters_only` is for a result whose returns say nothing of the goal."""
