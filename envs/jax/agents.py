@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from importlib import import_module
 from typing import Any
 
@@ -11,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
+from ray import cloudpickle
 
 from rllib_ext.errors import SettingError, suggestion
 
@@ -19,7 +21,7 @@ from ..foreign_spaces import gymnasium_space
 from .vector import like, space_of
 
 
-@dataclass
+@dataclass(eq=False)
 class Game:
     """One copy, as pure functions. Agents are in the order of the spaces' keys."""
 
@@ -40,7 +42,6 @@ class JaxAgentsEnv(AgentsVectorEnv):
     def __init__(self, game: Game, num_envs: int, device: str = "cpu") -> None:
         super().__init__(game.observation_spaces, game.action_spaces, num_envs)
         self.game, self.device = game, jax.devices(device)[0]
-        self._reset, self._step = jax.jit(self._reset_some), jax.jit(self._step_all)
         self.agents_at_once = 1 if game.takes_turns else len(self.agents)
         self._key: Any = None
         self.states: Any = None
@@ -57,43 +58,52 @@ class JaxAgentsEnv(AgentsVectorEnv):
                 lambda own: jnp.zeros(own.shape, own.dtype, device=self.device), shapes
             )
         mask = (options or {}).get("reset_mask", np.ones(self.num_envs, bool))
-        self._key, self.states, shown = self._reset(self._key, self.states, mask)
+        self._key, self.states, shown = _reset_some(self.game, self._key, self.states, mask)
         return Turn(*jax.tree.map(np.asarray, shown)), {}
 
     def step(self, actions: list[Any]) -> tuple[Turn, np.ndarray, np.ndarray, np.ndarray, Any]:
-        self._key, self.states, results = self._step(self._key, self.states, actions)
+        self._key, self.states, results = _step_all(self.game, self._key, self.states, actions)
         shown, rewards, terminated, truncated = jax.tree.map(np.asarray, results)
         return Turn(*shown), rewards, terminated, truncated, {}
 
-    def _reset_some(self, key: Any, states: Any, mask: Any) -> tuple[Any, ...]:
-        def chosen(fresh: Any, old: Any) -> Any:
-            return jnp.where(mask.reshape(-1, *[1] * (old.ndim - 1)), fresh, old)
 
-        keys = jax.random.split(key, self.num_envs + 1)
-        states = jax.tree.map(chosen, jax.vmap(self.game.reset)(keys[1:]), states)
-        return keys[0], states, jax.vmap(self.game.show)(states)
+@partial(jax.jit, static_argnums=0)
+def _reset_some(game: Game, key: Any, states: Any, mask: Any) -> tuple[Any, ...]:
+    def chosen(fresh: Any, old: Any) -> Any:
+        return jnp.where(mask.reshape(-1, *[1] * (old.ndim - 1)), fresh, old)
 
-    def _step_all(self, key: Any, before: Any, actions: Any) -> tuple[Any, ...]:
-        keys = jax.random.split(key, self.num_envs + 1)
-        states, *results = jax.vmap(self.game.step)(before, actions, keys[1:])
-        return keys[0], like(states, before), (jax.vmap(self.game.show)(states), *results)
+    keys = jax.random.split(key, len(mask) + 1)
+    states = jax.tree.map(chosen, jax.vmap(game.reset)(keys[1:]), states)
+    return keys[0], states, jax.vmap(game.show)(states)
+
+
+@partial(jax.jit, static_argnums=0)
+def _step_all(game: Game, key: Any, before: Any, actions: Any) -> tuple[Any, ...]:
+    keys = jax.random.split(key, len(actions[0]) + 1)
+    states, *results = jax.vmap(game.step)(before, actions, keys[1:])
+    return keys[0], like(states, before), (jax.vmap(game.show)(states), *results)
 
 
 def make(name: str, config: Mapping[str, Any], num_envs: int) -> JaxAgentsEnv:
     """From `jaxmarl:ID` or `pgx:ID`. `config` may hold `device` beside the suite's own."""
-    suite_name, _, env_id = name.partition(":")
-    suite, settings = import_module(suite_name), dict(config)
+    settings = dict(config)
     device = settings.pop("device", "cpu")
+    return JaxAgentsEnv(_game(name, cloudpickle.dumps(settings)), num_envs, device)
+
+
+@lru_cache(8)
+def _game(name: str, settings: bytes) -> Game:
+    """The same object for the same game, so that each evaluation does not compile it again."""
+    suite_name, _, env_id = name.partition(":")
+    suite = import_module(suite_name)
     known = suite.available_envs() if suite_name == "pgx" else suite.registered_envs
     if env_id not in known:
         raise SettingError(f"{suite_name} has no game {env_id!r}. {suggestion(env_id, known)}")
     try:
-        env = suite.make(env_id, **settings)
+        env = suite.make(env_id, **cloudpickle.loads(settings))
     except TypeError as error:
         raise SettingError(f"env_config does not fit {name}: {error}") from error
-    return JaxAgentsEnv(
-        (_from_pgx if suite_name == "pgx" else _from_jaxmarl)(env), num_envs, device
-    )
+    return (_from_pgx if suite_name == "pgx" else _from_jaxmarl)(env)
 
 
 def _from_pgx(env: Any) -> Game:
