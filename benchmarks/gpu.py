@@ -1,16 +1,22 @@
 """Check and time learning on a GPU. It needs one GPU and 13 cores."""
 
 import tempfile
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from rllib_ext import ModelRunner, compute_actions, export
+from rllib_ext.envs.tasks import KeyHolder
 from rllib_ext.errors import SettingError
+from rllib_ext.models.encoder import statistics
+from rllib_ext.rllib.ppo.update import epochs_of
+from rllib_ext.rllib.stacks import stack_of
 from rllib_ext.rllib.trained import Trained
 
-from . import learning, timing
+from . import learning, timing, workloads
 from .relic import scenes
 from .training import Case, end_to_end
 
@@ -38,6 +44,50 @@ def agreement(name):
         np.testing.assert_allclose(on_cuda, on_cpu, atol=1e-4)
         print(f"{name}, {contender}: the GPU and the CPU agree")
         algo.stop()
+
+
+def graphs(name):
+    """PPO's replayed updates against the CPU's, over lists, picks, floats and a restored state."""
+    small = {"train_batch_size": 1024, "minibatch_size": 256, "grad_clip": 0.5}
+    cases = {
+        "lists": Case(env_config={"size": "large"}),
+        "floats": Case(env_config={"size": "medium", "continuous": True}),
+        "a Select": Case(KeyHolder, {}),
+        "deep lists": Case(workloads.Deep, {}),
+        "graphs": Case(workloads.Network, {}),
+        "images": Case(workloads.Pictures, {}),
+    }
+    failures = []
+    for (title, case), (contender, on_gpu) in product(cases.items(), _ON_GPU.items()):
+        moves = []
+        for settings in (small, small | on_gpu):
+            algo = replace(case, settings=settings).config(contender).build_algo()
+            first = _weights(algo)
+            algo.train()
+            moves.append(_weights(algo) - first)
+            with tempfile.TemporaryDirectory() as folder:
+                algo.save(folder)
+                algo.restore(folder)
+            algo.train()
+            replayed = getattr(_epochs(algo).static, "replayed", None)
+            algo.stop()
+        gap = np.linalg.norm(moves[1] - moves[0]) / np.linalg.norm(moves[0])
+        how = replayed.obstacle or f"{replayed.captures} captures"
+        print(f"{name}, {title}, {contender}: {gap:.2%} from the CPU's updates; {how}", flush=True)
+        failures += [title] * bool(replayed.obstacle or not gap < 0.05)
+    assert not failures, failures
+
+
+def _weights(algo):
+    weights = stack_of(algo.config).learned_weights(algo, "default_policy")
+    learned = [own for key, own in weights.items() if statistics.NAME not in key]
+    return np.concatenate(list(map(np.ravel, learned)))
+
+
+def _epochs(algo):
+    if algo.config.enable_rl_module_and_learner:
+        return epochs_of(algo.learner_group._learner.get_optimizer(), None)
+    return epochs_of(algo.get_policy()._optimizers[0], None)
 
 
 def runner(name):
@@ -80,5 +130,12 @@ if __name__ == "__main__":
     if not torch.cuda.is_available():
         raise SystemExit("torch sees no GPU.")
     timing.run(
-        {"agreement": agreement, "runner": runner, "learning": learns, "speed": speed}, __doc__
+        {
+            "agreement": agreement,
+            "graphs": graphs,
+            "runner": runner,
+            "learning": learns,
+            "speed": speed,
+        },
+        __doc__,
     )

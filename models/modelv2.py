@@ -13,7 +13,7 @@ from rllib_ext.actions.layout import STRUCTURED, refuse_with_structured
 from rllib_ext.errors import ObservationError, SettingError
 from rllib_ext.ragged import Layout, RaggedBatch
 
-from .encoder import EntityNetwork, Tensor
+from .encoder import EntityNetwork, ForwardPass, Tensor
 from .encoder.last_action import coded_action, coded_width
 from .encoder.observations import read_observations
 from .layer_norms import add_layer_norms
@@ -104,7 +104,8 @@ class EntityModelV2(CheckedObservations):
 
     def forward(self, input_dict: Any, state: list[Tensor], seq_lens: Tensor) -> tuple[Tensor, Any]:
         given = input_dict[SampleBatch.OBS]
-        if self.reads_rows and not isinstance(given, RaggedBatch) and not self.ops.are_rows(given):
+        is_packed = isinstance(given, RaggedBatch | ForwardPass) or self.ops.are_rows(given)
+        if self.reads_rows and not is_packed:
             if self.started:
                 raise ObservationError(
                     f"This policy reads packed observations, not {type(given).__name__} values. "

@@ -96,8 +96,9 @@ class TorchOps(Recording, nn.Module):
 
     constant = tensor
 
-    def statistics(self, name: str) -> Callable[[int], Tensor]:
-        return self.weight(name).unbind().__getitem__
+    def statistics(self, name: str) -> Callable[[Any], Tensor]:
+        rows = self.weight(name).unbind()
+        return lambda row: rows[row.value]  # torch.compile cannot index by an enum.
 
     def to_numpy(self, x: Tensor) -> np.ndarray:
         return x.numpy(force=True)
@@ -179,7 +180,8 @@ class TorchOps(Recording, nn.Module):
         return x.permute(0, 2, 3, 1)
 
     def segments(self, lengths: Tensor, rows: int | None) -> Segments:
-        if lengths.is_cpu:  # numpy is several times quicker at this integer work.
+        # numpy is several times quicker at this integer work.
+        if lengths.is_cpu and not torch.compiler.is_compiling():
             own = NUMPY.segments(lengths.numpy())
             starts, owner, position = map(torch.from_numpy, (own.starts, own.owner, own.position))
             return Segments(lengths, starts, owner, position)

@@ -23,6 +23,8 @@ def read_observations(
     ops: TensorOps, network: Network, given: Any
 ) -> tuple[ForwardPass, tuple[Any, ...]]:
     """The pass, and the axes before each observation."""
+    if isinstance(given, ForwardPass):
+        return given, (given.count(None),)
     if ops.are_rows(given):
         return ops.read(given), tuple(given.shape[:-1])
     if not isinstance(given, RaggedBatch):

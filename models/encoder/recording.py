@@ -1,7 +1,8 @@
 """Notes the numbers that a network is given, and has its statistics follow them afterwards."""
 
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -44,9 +45,17 @@ class Recording:
     def start_recording(self) -> None:
         vars(self)["noted"] = {}  # Past TensorFlow, which would search it for variables.
 
+    @contextmanager
+    def not_recording(self) -> Iterator[None]:
+        noted, vars(self)["noted"] = self.noted, None
+        try:
+            yield
+        finally:
+            vars(self)["noted"] = noted
+
     def take_samples(self, is_padded: bool = False) -> Samples:
         """Ends the recording. `is_padded` says that blank observations only fill up sequences."""
-        noted, samples = vars(self).pop("noted", {}), {}
+        noted, samples = vars(self).pop("noted", None) or {}, {}
         for name, passes in noted.items():
             table, parts = self.read_statistics(name), []
             rng = np.random.default_rng(int(abs(table[Row.COUNT, 0])))

@@ -1,7 +1,9 @@
 """Has RLlib's own losses learn a structured action, on either API stack."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from inspect import ismethod
 from typing import Any
 
 from rllib_ext.models.encoder.structured_head import clipping
@@ -26,6 +28,19 @@ def prepare_structured_policy(policy: Any) -> None:
     policy.dist_class = SummaryDistribution
     if "vtrace" not in policy.config:
         policy.loss = partial(_clipped, policy.config["clip_param"], 2, policy.loss)
+
+
+def has_usual_loss(policy: Any) -> bool:
+    """Whether nothing but `prepare_structured_policy` has wrapped it."""
+    own = vars(policy).get("loss")
+    return own is None or (getattr(own, "func", None) is _clipped and ismethod(own.args[2]))
+
+
+def clipping_for(policy: Any, batch: Any) -> AbstractContextManager[Any]:
+    """What its own loss runs in."""
+    if policy.dist_class is not SummaryDistribution:
+        return nullcontext()
+    return clipping(batch[_ADVANTAGES], policy.config["clip_param"])
 
 
 def _clipped(limit: float, place: int, own: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

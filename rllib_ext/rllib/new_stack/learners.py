@@ -1,5 +1,7 @@
-"""RLlib's learners, with their losses as they are, and quicker ways in and out."""
+"""RLlib's learners, with the same losses, and quicker ways in and out."""
 
+from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -13,21 +15,21 @@ from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 from ray.rllib.utils.minibatch_utils import MiniBatchCyclicIterator
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
-from rllib_ext.errors import DivergenceError
-
+from ..divergence import DroppedGradients
 from ..speedups import fuse
-from .minibatches import minibatches
+from .minibatches import minibatch_rows, minibatches
+from .ppo_epochs import make_epochs, makes_epochs_itself
 from .replay import Transitions
 from .train_batches import chunks_by_module, on_policy_batch
 from .units import units_of
 
-#: RLlib drops gradients that are not finite. After this many updates in a row, none will be.
-_MOST_DROPPED = 100
-
 
 class ColumnarLearner(TorchLearner):
     reads_columns = True
-    _dropped = 0
+
+    @cached_property
+    def _dropped(self) -> DroppedGradients:
+        return DroppedGradients()
 
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
         super().configure_optimizers_for_module(module_id, config)
@@ -49,11 +51,8 @@ class ColumnarLearner(TorchLearner):
         gradients = [gradient for gradient in gradients_dict.values() if gradient is not None]
         is_plain = self._grad_scalers is None and self._lr_scheduler_classes is None
         is_finite = is_plain and torch.nn.utils.get_total_norm(gradients, foreach=True).isfinite()
-        self._dropped = self._dropped + 1 if is_plain and not is_finite else 0
-        if self._dropped >= _MOST_DROPPED:
-            raise DivergenceError(
-                f"Training has diverged: {_MOST_DROPPED} gradients in a row were not finite."
-            )
+        if is_plain:
+            self._dropped.count([bool(is_finite)])
         if not is_finite:
             super().apply_gradients(gradients_dict)
             return
@@ -79,7 +78,10 @@ class OnPolicyLearner(ColumnarLearner):
         if not (is_cyclic and self._joins_columns(training_data)):
             return found
         by_policy = self.config.is_multi_agent and self.config.num_learners <= 1
-        return minibatches(found, kwargs.get("num_epochs", 1) if by_policy else None)
+        return self._minibatches(found, kwargs.get("num_epochs", 1) if by_policy else None)
+
+    def _minibatches(self, plan: Any, epochs: int | None) -> Iterator[MultiAgentBatch]:
+        return minibatches(plan, epochs)
 
     def _make_batch_if_necessary(self, training_data: Any) -> Any:
         if not self._joins_columns(training_data):
@@ -112,6 +114,15 @@ class ReplayLearner(ColumnarLearner):
 
 class ColumnarPPOLearner(OnPolicyLearner, PPOTorchLearner):
     needs_advantages = True
+
+    def _minibatches(self, plan: Any, epochs: int | None) -> Iterator[MultiAgentBatch]:
+        """Where it can, it learns from them itself, and leaves RLlib's loop none."""
+        if type(self) is ColumnarPPOLearner and makes_epochs_itself(
+            self, plan._batch.policy_batches
+        ):
+            make_epochs(self, plan._batch, minibatch_rows(plan, epochs))
+        else:
+            yield from minibatches(plan, epochs)
 
 
 class ColumnarIMPALALearner(OnPolicyLearner, IMPALATorchLearner):

@@ -20,8 +20,8 @@ from rllib_ext.rollout.return_scale import ReturnScale
 
 from ..own_models import network_in
 from ..sequences import Sequences
+from ..taking import taken
 from .chunks import OUTPUTS, grouped, joined, joined_observations
-from .minibatches import taken
 
 Batch = dict[str, Any]
 #: Rows of one forward pass for values. More would not be quicker, and would take more memory.

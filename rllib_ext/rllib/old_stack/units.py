@@ -18,6 +18,7 @@ from rllib_ext.rollout.advantages import generalized_advantages
 
 from ..units import Units, is_due, recordings_in, standardizes
 from .learning import by_step, trajectory_ends
+from .ppo_epochs import make_epochs, makes_epochs_itself
 
 logger = logging.getLogger(__name__)
 
@@ -175,4 +176,7 @@ def train_one_step(own: Callable[..., Any], algo: Any, batch: Any, *args: Any) -
                 batches[key] = units.rescaled(batches[key])
         for key, own_batch in batches.items():
             batches[key] = by_step(own_batch, algo.get_policy(key))
+        trained = {key: own for key, own in batches.items() if trains is None or trains(key, batch)}
+        if makes_epochs_itself(algo, trained):
+            return make_epochs(algo, batch, trained)
         return own(algo, batch, *args)
