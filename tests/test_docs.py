@@ -1,4 +1,4 @@
-"""Runs each page's examples, in order."""
+"""Runs each page's examples, in order. `mkdocs build` checks the links."""
 
 import re
 
@@ -9,20 +9,24 @@ from rllib_ext.experiments.experiment import from_data
 from rllib_ext.experiments.yaml_files import parse
 from tests.conftest import ROOT
 
-PAGES = {path.name: path for path in sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])}
+EXAMPLE = re.compile(r"```(python\n|yaml\n(?=env: ))(.*?)```", re.DOTALL)
+PAGES = {
+    path.name: EXAMPLE.findall(path.read_text())
+    for path in sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    if path.name != "tutorial.md"  # It has a test of its own.
+}
 
 
-@pytest.mark.parametrize("name", PAGES)
-def test_examples_run_and_links_lead_somewhere(name, build, tmp_path, monkeypatch):
-    monkeypatch.setattr("rllib_ext.start_local_ray", lambda: None)  # `build` has started it.
+@pytest.mark.parametrize("name", filter(PAGES.get, PAGES))
+def test_examples_run(name, build, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text, names = PAGES[name].read_text(), {"__name__": "example"}
-    for language, code in re.findall(r"```(\w*)\n(.*?)```", text, re.DOTALL):
-        if language == "python":
+    names = {"__name__": "example"}
+    for language, code in PAGES[name]:
+        if language == "python\n":
             exec(code, names)
-        elif language == "yaml" and "env" in (data := parse(code, name)):
+        else:
+            data = parse(code, name)
+            data.pop("init_from", None)  # It names the reader's own run.
             assert first_config(from_data(data)).env == data["env"]
     if "algo" in names:
         names["algo"].stop()
-    for target in re.findall(r"\]\(([\w./-]+)[#)]", text):
-        assert (PAGES[name].parent / target).exists(), target
