@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from ..encoder import ForwardPass, Segments
 from ..encoder.network import Network
 from ..encoder.recording import Recording
 from .torch_attention import attend
+from .torch_prepared import Prepared
 from .torch_resident import Resident
 
 _DTYPES = {"float32": torch.float32, "float64": torch.float64, "int64": torch.int64}
@@ -47,8 +49,14 @@ class TorchOps(Recording, nn.Module):
 
     def read(self, observations: RaggedBatch | Rows) -> ForwardPass:
         layout = self.network.steps
-        if isinstance(observations, np.ndarray) and isinstance(observations.flat[0], Resident):
-            resident, numbers = read_numbered(observations)
+        source = observations.flat[0] if isinstance(observations, np.ndarray) else None
+        if isinstance(source, Prepared) and not layout.decided:  # That head reads a row's fields.
+            _, numbers = read_numbered(np.asarray(observations))
+            forward = self.read(source.take(numbers))
+            forward.first_layer = partial(source.first_layer, self.read, numbers)
+            return forward
+        if isinstance(source, Resident):
+            resident, numbers = read_numbered(np.asarray(observations))
             tensors, count = resident.cut(numbers), len(layout.columns)
         else:
             batch = observations

@@ -9,6 +9,8 @@ from rllib_ext.ragged import RaggedBatch
 from rllib_ext.ragged.paths import Path
 from rllib_ext.ragged.rows import numbered_rows
 
+from .torch_prepared import Prepared
+
 #: Kinds of device. On a CPU, numpy cuts a minibatch more quickly.
 RESIDENT_ON = {"cuda", "mps"}
 
@@ -83,8 +85,15 @@ def keeps_resident(device: torch.device) -> bool:
     return torch.device(device).type in RESIDENT_ON
 
 
-def rows_for(device: torch.device, batch: RaggedBatch, numbers: np.ndarray) -> np.ndarray:
-    """Numbered rows for a learner on `device`. An upload lives as long as they do."""
+def rows_for(
+    device: torch.device, batch: RaggedBatch, numbers: np.ndarray, prepares: bool = False
+) -> np.ndarray:
+    """Numbered rows for a learner on `device`. An upload lives as long as they do.
+
+    It `prepares` a batch only if asked, as the statistics must not change while that is in use.
+    """
     # Shared items are told apart on the host, so such a batch is uploaded a minibatch at a time.
-    is_resident = keeps_resident(device) and batch.shared_column is None
-    return numbered_rows(Resident(batch, device) if is_resident else batch, numbers)
+    if keeps_resident(device) and batch.shared_column is None:
+        return numbered_rows(Resident(batch, device), numbers)
+    is_prepared = prepares and torch.device(device).type == "cpu"
+    return numbered_rows(Prepared(batch) if is_prepared else batch, numbers)

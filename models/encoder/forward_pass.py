@@ -1,8 +1,8 @@
 """The state of one forward pass."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
-from typing import Protocol
+from typing import Any, Protocol
 
 from rllib_ext.ragged import Layout
 from rllib_ext.ragged.paths import Path
@@ -36,6 +36,8 @@ class ForwardPass(TensorColumns):
         self.critic: Sequence[Tensor] = ()
         #: The columns of a structured action, or the noise to draw one from.
         self.decided: Sequence[Tensor] = ()
+        #: Gives a list's rows after their first layer, where a backend has a quicker way.
+        self.first_layer: Callable[[Any, ForwardPass], Tensor] | None = None
 
     @staticmethod
     def of_steps(

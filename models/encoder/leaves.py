@@ -101,7 +101,8 @@ class Coded:
         self.offsets = weights.constant("offsets", counts.cumsum() - counts, "int64")
         self.table, self.width = None, total
         segment = Segment(weights.field, CATEGORIES, leaf.shape, counts, leaf.starts, alphabet)
-        if counts.max() > MAX_ONE_HOT:
+        self.is_embedded = counts.max() > MAX_ONE_HOT
+        if self.is_embedded:
             each = max(width // self.branches, 4, least)
             self.table = weights.add("embedding", Initial((total, each), 0.5))
             self.width = self.branches * each

@@ -97,6 +97,8 @@ class Pooled:
     def embed(self, forward: ForwardPass) -> Tensor:
         """Each row on its own, before the last ReLU."""
         ops = forward.ops
+        if forward.first_layer:
+            return self.second(ops, forward.first_layer(self, forward))
         forward.fields[self.path] = self.row.parts(forward)
         parts = forward.fields[self.path] + (self.place.parts(forward) if self.place else [])
         return self.second(ops, ops.relu(self.first(ops, ops.concat(parts))))
@@ -135,7 +137,8 @@ class Bag:
             order = replace(totals, counts=self._ORDER_WIDTH, starts=0, starts_silent=True)
             self.axis += as_aspect((order,), "order")
 
-    def __call__(self, forward: ForwardPass) -> Tensor:
+    def inputs(self, forward: ForwardPass) -> list[Tensor]:
+        """The number of each kind, and if order matters, which kinds are at each place."""
         ops, segments = forward.ops, forward.segments(self.path)
         cell = segments.owner * self.cells + ops.cast(forward.column((*self.path, ROWS)), "int64")
         if self.order:
@@ -143,10 +146,15 @@ class Bag:
         size = ops.count(segments.lengths) * self.cells
         counts = ops.reshape(ops.histogram(cell, size), (-1, self.cells))
         if not self.order:
-            return ops.log1p(counts)
-        totals = ops.log1p(ops.linear(counts, ops.weight(self.totals)))
+            return [ops.log1p(counts)]
         # Capped, since the last place counts all later rows, of which there may be thousands.
-        return ops.concat([totals, ops.linear(ops.clip(counts, None, 1.0), ops.weight(self.order))])
+        return [ops.log1p(ops.linear(counts, ops.weight(self.totals))), ops.clip(counts, None, 1.0)]
+
+    def __call__(self, forward: ForwardPass) -> Tensor:
+        ops, (totals, *by_place) = forward.ops, self.inputs(forward)
+        if not self.order:
+            return totals
+        return ops.concat([totals, ops.linear(by_place[0], ops.weight(self.order))])
 
 
 class Trigrams:

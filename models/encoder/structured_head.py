@@ -123,6 +123,14 @@ class StructuredHead:
     def narrows(self, forward: ForwardPass) -> bool:
         return True
 
+    def begin(self, forward: ForwardPass, outputs: Tensor) -> tuple["_Scorer", Tensor]:
+        """What scores the choices, and the state from which the first are made."""
+        ops = forward.ops
+        state = self.state(ops, outputs)
+        if self.plain:
+            state = state + self.plain(ops, ops.concat(forward.fields[None]))
+        return _Scorer(self, forward), state
+
     def logits(self, forward: ForwardPass, outputs: Tensor) -> Any:
         """(batch, 3): the log-probability, the entropy, and the divergence since sampling.
 
@@ -133,10 +141,7 @@ class StructuredHead:
         given = given or [
             ops.constant(noise_for(own, int(forward.count(own.within)), None)) for own in singles
         ]
-        state = self.state(ops, outputs)
-        if self.plain:
-            state = state + self.plain(ops, ops.concat(forward.fields[None]))
-        run = choices.run(forward, given, not logps, _Scorer(self, forward), state)
+        run = choices.run(forward, given, not logps, *self.begin(forward, outputs))
         levels = choices.levels(run)
         summary = _summary(forward, levels, logps)
         if logps:

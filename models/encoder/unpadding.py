@@ -84,6 +84,8 @@ def as_layout(source: ForwardPass, layout: Layout, ops: TensorOps) -> ForwardPas
     """A new pass for `layout`, which may ignore more fields, or read more arrays as tables."""
     forward = ForwardPass(ops, layout, _arrays(source, layout, ops), source.forbidden)
     forward.decided = source.decided
+    if source.layout.columns == layout.columns:
+        forward.first_layer = source.first_layer
     if source.past:
         forward.past = source.past[0], as_layout(source.past[1], layout, ops)
     return forward

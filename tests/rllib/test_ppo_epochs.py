@@ -11,7 +11,7 @@ from ray.tune.utils.util import flatten_dict
 from rllib_ext import configure
 from rllib_ext.envs.tasks import Heist, KeyHolder
 from rllib_ext.errors import DivergenceError
-from rllib_ext.models.backends.torch_resident import Resident
+from rllib_ext.models.backends.torch_resident import Resident, rows_for
 from rllib_ext.ragged.rows import numbered_rows
 from rllib_ext.rllib.ppo.descent import Descent
 from rllib_ext.rllib.ppo.loss import Categorical, Loss
@@ -37,7 +37,7 @@ CASES = {
 
 def assert_learns_as_rllib(build, monkeypatch, make_config):
     def trained():
-        algo = build(configure(make_config()))
+        algo = build(configure(make_config(), standardize=False))  # Each samples other rows.
         result = [algo.train() for _ in range(2)][-1]
         figures = flatten_dict(result.get("learners") or result["info"]["learner"])
         steady = {key: value for key, value in figures.items() if "throughput" not in key}
@@ -128,6 +128,24 @@ def test_spare_rows_change_neither_figures_nor_gradients(seed):
     space = random_space(rng)
     observations = [member(space, rng) for _ in range(6)]
     assert_static_shapes_change_nothing(space, observations, [np.array([4, 0, 5, 0])])
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_prepared_inputs_change_neither_features_nor_gradients(seed, monkeypatch):
+    monkeypatch.setattr("rllib_ext.models.backends.torch_prepared._CHUNK", 4)
+    rng = np.random.default_rng(seed)
+    ops = make(space := random_space(rng))
+    batch = ops.network.layout.pack([member(space, rng) for _ in range(6)])
+    found = []
+    for prepares in (False, True):
+        rows = rows_for("cpu", batch, np.arange(6), prepares)
+        ops.start_recording()
+        features = torch.cat([ops.encode(rows[own])[0] for own in ([4, 0, 4], [1, 5])])
+        loss = features.square().sum() + sum(weight.sum() for weight in ops.parameters())
+        gradients = torch.autograd.grad(loss, list(ops.parameters())) if loss.requires_grad else ()
+        found.append((features, gradients, sorted(ops.take_samples())))
+    torch.testing.assert_close(found[1][:2], found[0][:2], atol=1e-4, rtol=1e-4)
+    assert found[1][2] == found[0][2]
 
 
 @pytest.mark.slow

@@ -88,7 +88,7 @@ def on_policy_batch(
         observations = RaggedBatch.concatenate(
             [observations, layout.from_rows(layout.blank_rows(1))]
         )
-    batch[Columns.OBS] = rows_for(device, observations, batch[Columns.OBS])
+    batch[Columns.OBS] = rows_for(device, observations, batch[Columns.OBS], prepares=advantages)
     batch = convert_to_torch_tensor(batch, device)
     if advantages:
         values = _values(module, batch, torch.device(device), config.minibatch_size).ravel()

@@ -116,7 +116,8 @@ def _columns(policy: Any, batch: SampleBatch, with_all: bool) -> Batch:
             del columns[name]
         elif getattr(columns[name], "dtype", None) != np.dtype(object):
             columns[name] = convert_to_torch_tensor(columns[name], policy.device)
-    return columns | {SampleBatch.OBS: rows_for(policy.device, seen, np.arange(len(seen)))}
+    rows = rows_for(policy.device, seen, np.arange(len(seen)), prepares=True)
+    return columns | {SampleBatch.OBS: rows}
 
 
 @dataclass(frozen=True)
