@@ -73,11 +73,17 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("envs", "models"):
-        return import_module(f"{__name__}.{name}")
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in (*_HOMES, "envs", "models"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    try:
+        module = import_module(f"{__name__}.{_HOMES.get(name, name)}")
+    except ModuleNotFoundError as error:
+        if (Path(__file__).parent / "rllib").is_dir():
+            raise
+        raise ModuleNotFoundError(
+            f"rllib_ext.{name} needs the whole of rllib-ext, and only its runtime is installed."
+        ) from error
+    return getattr(module, name) if name in _HOMES else module
 
 
 def __dir__() -> list[str]:

@@ -60,6 +60,8 @@ class Value:
 class OnnxOps:
     """`one_thread` allows operators that are quicker, but race when a runtime uses threads."""
 
+    opset = OPSET
+
     def __init__(
         self,
         weights: Mapping[str, Read],
@@ -115,10 +117,17 @@ class OnnxOps:
             else:
                 inputs.append(_declared(name, "float32", read().shape))
         graph = helper.make_graph(self.nodes, "policy", inputs, self.outputs, initializers)
-        opsets = [helper.make_opsetid("", OPSET)]
+        opsets = [helper.make_opsetid("", self.opset)]
         return helper.make_model(
             graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="rllib-ext"
         )
+
+    def append_to(self, model: onnx.ModelProto) -> None:
+        """Add this graph, which has no weights, to the one whose tensors it reads by name."""
+        model.graph.node.extend(self.nodes)
+        model.graph.initializer.extend(self.initializers)
+        model.graph.input.extend(self.inputs)
+        model.graph.output.extend(self.outputs)
 
     def weight(self, name: str) -> Value:
         if name in self._constants:
@@ -155,6 +164,9 @@ class OnnxOps:
         if not any(isinstance(size, Value) for size in sizes):
             return self.lift(sizes)
         return self.concat([self.reshape(self.lift(size), (1,)) for size in sizes], axis=0)
+
+    def full(self, sizes: Sequence[Any], value: float) -> Value:
+        return self._filled(self._shape(sizes), value)
 
     def _filled(self, shape: Value, value: float, dtype: str = "float32") -> Value:
         fill = numpy_helper.from_array(np.array([value], dtype))
@@ -207,7 +219,7 @@ class OnnxOps:
         return self.node("CumSum", x, self.lift(0))
 
     def greatest(self, x: Value, index: Value, size: Any) -> Value:
-        lowest = self._filled(self._shape([size]), 2 * FORBIDDEN)
+        lowest = self.full([size], 2 * FORBIDDEN)
         return self.node("ScatterElements", lowest, index, x, reduction="max")
 
     def linear(
@@ -267,7 +279,7 @@ class OnnxOps:
         )
 
     def _scatter(self, x: Value, owner: Value, count: Value, reduction: str) -> Value:
-        zeros = self._filled(self._shape([count, self.gather(self._like(x), self.lift(1))]), 0.0)
+        zeros = self.full([count, self.gather(self._like(x), self.lift(1))], 0.0)
         index = self.reshape(owner, (-1, 1))
         if self.one_thread:
             return self.node("ScatterND", zeros, index, x, reduction=reduction)
@@ -303,7 +315,7 @@ class OnnxOps:
         self, qkv: Value, starts: Value, lengths: Value, mixed: Value, heads: int, width: int
     ) -> tuple[Value, Value]:
         """`mixed` with the longest lists' rows filled in, and `lengths` with those set to 0."""
-        longest, size = self.node("ReduceMax", lengths, keepdims=0), width // heads
+        longest = self.node("ReduceMax", lengths, keepdims=0)
         is_taken = self.node("Or", lengths * 4 > longest * 3, lengths * 0 + longest < _SHORT_LIST)
         is_taken = self.node("And", is_taken, lengths > 0)
         lists = self.reshape(self.node("NonZero", is_taken, dtype="int64"), (-1,))
@@ -312,23 +324,29 @@ class OnnxOps:
         present = places < counts
         rows = firsts + self.where(present, places, 0)
         padded = self.gather(qkv, self.reshape(rows, (-1,)))
+        own = self._attend_padded(padded, present, longest, heads, width)
+        filled = self.reshape(
+            self.node("NonZero", self.reshape(present, (-1,)), dtype="int64"), (-1,)
+        )
+        targets = self.gather(self.reshape(rows, (-1, 1)), filled)
+        mixed = self.node("ScatterND", mixed, targets, self.gather(own, filled))
+        return mixed, lengths - self.where(is_taken, lengths, 0)
+
+    def _attend_padded(
+        self, qkv: Value, present: Value, longest: Value, heads: int, width: int
+    ) -> Value:
+        """As `attend`, with `longest` rows for each list, of which some are `present`."""
+        size = width // heads
 
         def part(index: int, axes: Sequence[int]) -> Value:
-            values = self.columns(padded, index * width, (index + 1) * width)
+            values = self.columns(qkv, index * width, (index + 1) * width)
             return self.transpose(self.reshape(values, (-1, longest, heads, size)), axes)
 
         scores = self.node("MatMul", part(0, (0, 2, 1, 3)) * size**-0.5, part(1, (0, 2, 3, 1)))
         bias = self.where(present, self.lift(0.0, "float32"), FORBIDDEN)
         chances = self.node("Softmax", scores + self.reshape(bias, (-1, 1, 1, longest)))
         own = self.transpose(self.node("MatMul", chances, part(2, (0, 2, 1, 3))), (0, 2, 1, 3))
-        filled = self.reshape(
-            self.node("NonZero", self.reshape(present, (-1,)), dtype="int64"), (-1,)
-        )
-        targets = self.gather(self.reshape(rows, (-1, 1)), filled)
-        mixed = self.node(
-            "ScatterND", mixed, targets, self.gather(self.reshape(own, (-1, width)), filled)
-        )
-        return mixed, lengths - self.where(is_taken, lengths, 0)
+        return self.reshape(own, (-1, width))
 
 
 def _declared(name: str, dtype: Any, shape: Sequence[int | str]) -> onnx.ValueInfoProto:

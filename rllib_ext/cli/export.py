@@ -9,6 +9,7 @@ from rllib_ext.experiments.experiment import prepare_for_run
 def run(arguments: argparse.Namespace) -> int:
     if arguments.path and arguments.out:
         raise SettingError("Give FILE or --out, not both.")
+    max_lengths = _max_lengths(arguments.max_length)
     prepare_for_run(arguments.source)
     from rllib_ext.rllib.exporting import export
 
@@ -16,6 +17,27 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.source,
         arguments.path or arguments.out or "policy.onnx",
         policy_id=arguments.policy,
+        format=arguments.format,
+        max_lengths=max_lengths,
+        mask_input=arguments.mask_input,
     )
     print(f"Wrote {path} ({path.stat().st_size:,} bytes), and checked it against the model.")
+    if arguments.format == "unity":
+        print(f"{path}.md says how to set up the agent, and {path}.json has sample cases.")
+    else:
+        print(f"{path}.json has its schema and sample cases, for other languages.")
     return 0
+
+
+def _max_lengths(given: list[str]) -> int | dict[str, int] | None:
+    lengths = {}
+    for text in given:
+        name, equals, number = text.rpartition("=")
+        if not number.isdecimal() or not (equals or len(given) == 1):
+            raise SettingError(
+                f"--max-length takes one number for all lists, or LIST=N for each, not {text!r}."
+            )
+        if not equals:
+            return int(number)
+        lengths[name] = int(number)
+    return lengths or None

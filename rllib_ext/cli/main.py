@@ -127,6 +127,19 @@ def parser() -> argparse.ArgumentParser:
     export.add_argument("path", nargs="?", metavar="FILE", help="default: policy.onnx")
     export.add_argument("--out", metavar="FILE", help="the same as FILE")
     export.add_argument("--policy", help="which, if several are trained")
+    export.add_argument(
+        "--format", choices=("onnx", "unity"), default="onnx", help="unity is for Unity ML-Agents"
+    )
+    export.add_argument(
+        "--max-length",
+        action="append",
+        default=[],
+        metavar="[LIST=]N",
+        help="for Unity: the most rows of one list, or of all that declare no maximum",
+    )
+    export.add_argument(
+        "--mask-input", action="store_true", help="add an input for masks that come in an info"
+    )
 
     check = command("check", "Show how an environment is read, and whether it keeps to its space.")
     check.add_argument("env", metavar="ENV", help="a Gymnasium id, module:Class, or an experiment")

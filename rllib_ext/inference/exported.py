@@ -11,13 +11,13 @@ import numpy as np
 from rllib_ext.actions import ActionLayout, StructuredChoices, choices_for
 from rllib_ext.actions.choosers import Single
 from rllib_ext.actions.drawing import draw_actions
-from rllib_ext.actions.kinds import DiscretePart
 from rllib_ext.actions.masks import MaskReader
 from rllib_ext.actions.structured import noise_for
 from rllib_ext.errors import FormatError
 from rllib_ext.ragged import Layout, RaggedBatch
 from rllib_ext.ragged.cells import RowWriter
 from rllib_ext.ragged.columns import pack_columns
+from rllib_ext.ragged.paths import Path, column_name
 from rllib_ext.ragged.schema import from_schema
 from rllib_ext.ragged.steps import AGENT, StepLayout
 
@@ -29,10 +29,25 @@ from .tensors import Batch
 #: The key of the description among an ONNX file's metadata.
 METADATA_KEY = "rllib_ext"
 EXPORT_VERSION = 2
-#: The input that takes masks from beside the observations, where a graph draws the action itself.
+#: The input that takes masks from beside the observations.
 FORBIDDEN_INPUT = "forbidden"
+#: The two ways in which a graph finishes a plain action.
+MODES = ("greedy", "sampled")
 #: The names in an agent's memory of its earlier observations, and of their number.
 _PAST = ("past", "past_count")
+
+
+def action_output(mode: str | None, path: Path) -> str:
+    """The name of a finished part of an action. A structured one has no `mode`, but noise."""
+    return column_name(path, f"{mode}_action" if mode else "action")
+
+
+def choice_columns(actions: ActionLayout) -> np.ndarray:
+    """Which logits are those of discrete choices."""
+    is_choice = np.ones(actions.width, bool)  # Joint masks follow the parts.
+    for part in actions.parts:
+        is_choice[actions.spans[part.path]] = part in actions.discrete_parts
+    return is_choice
 
 
 class ExportedPolicy(Model):
@@ -58,11 +73,12 @@ class ExportedPolicy(Model):
         self.writer = RowWriter(self.layout)
         self._masks = MaskReader(self.action_layout, mask_order or order, "action_mask")
         #: Which logits are those of discrete choices, as the columns of `Batch.action_masks` are.
-        self.is_choice = np.ones(self.action_layout.width, bool)
-        for part in self.action_layout.parts:
-            self.is_choice[self.action_layout.spans[part.path]] = isinstance(part, DiscretePart)
+        self.is_choice = choice_columns(self.action_layout)
         self.generator |= {name: tensors.observation(name) for name in self.steps.names}
         self.generator[AGENT] = lambda batch: self.steps.agent_numbers(batch.agent_ids)
+        self.generator[FORBIDDEN_INPUT] = lambda batch: self._forbidden(
+            np.ones((batch.size, 1)) if batch.action_masks is None else batch.action_masks
+        )
         self.initial |= dict(zip(_PAST, self.steps.blank_past(), strict=False))
         if isinstance(self.choices, StructuredChoices):
             self._add_structured(self.choices)
@@ -80,11 +96,6 @@ class ExportedPolicy(Model):
             rng = None if batch.deterministic else batch.rng
             return noise_for(single, self._observations(batch).items(single.within), rng)
 
-        def forbidden(batch: Batch) -> np.ndarray:
-            masks = batch.action_masks
-            return self._forbidden(np.ones((batch.size, 1)) if masks is None else masks)
-
-        self.generator[FORBIDDEN_INPUT] = forbidden
         # It is read only to see that it is finite.
         self.applier["summary"] = tensors.remember("summary")
         for single in choices.tree.singles:
@@ -167,6 +178,11 @@ class ExportedPolicy(Model):
 def _description(session: Any) -> dict[str, Any]:
     metadata = session.get_modelmeta().custom_metadata_map
     if METADATA_KEY not in metadata:
+        if any(output.name == "version_number" for output in session.get_outputs()):
+            raise FormatError(
+                "The ONNX model is in Unity's format, which only a ModelRunner runs here. Export "
+                "the policy again without that format."
+            )
         raise FormatError("The ONNX model was not written by rllib_ext.export.")
     try:
         description = dict(json.loads(metadata[METADATA_KEY]))

@@ -4,13 +4,14 @@ import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from rllib_ext.memory import Memory
 
-from .tensors import Batch, TensorApplier, TensorGenerator
+from .tensors import Apply, Batch, TensorApplier, TensorGenerator
 
 _DTYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64}
 
@@ -56,6 +57,18 @@ class Model(ABC):
 
     def recall(self, batch: Batch) -> None:  # noqa: B027
         """Add to the observations from `batch.memory`, which has just been read."""
+
+    def watch(self, *names: str) -> dict[str, np.ndarray]:
+        """A dict in which every later run leaves these outputs."""
+        seen: dict[str, np.ndarray] = {}
+
+        def note(name: str, then: Apply | None, tensor: np.ndarray, batch: Batch) -> None:
+            seen[name] = tensor
+            if then:
+                then(tensor, batch)
+
+        self.applier |= {name: partial(note, name, self.applier.get(name)) for name in names}
+        return seen
 
     def run(self, batch: Batch, slots: np.ndarray, fresh: np.ndarray) -> None:
         """Fill `batch.actions`. Memories change only once all has gone well."""

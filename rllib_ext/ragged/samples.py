@@ -1,5 +1,7 @@
 """Made-up batches, for checking a model against itself."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from .batch import RaggedBatch
@@ -7,11 +9,20 @@ from .composites import Network
 from .layout import Layout, walk
 from .leaves import Categories, Flags, Numbers
 from .paths import ROWS, Path
-from .tables import SLOTS
+from .tables import SLOTS, Table
 
 
-def random_batch(layout: Layout, count: int, longest: int, rng: np.random.Generator) -> RaggedBatch:
-    """`count` observations, whose lists have up to `longest` rows, and inner ones up to 3."""
+def random_batch(
+    layout: Layout,
+    count: int,
+    longest: int,
+    rng: np.random.Generator,
+    limits: Mapping[Path, int] | None = None,
+) -> RaggedBatch:
+    """`count` observations, whose lists have up to `longest` rows, and inner ones up to 3.
+
+    `limits` lowers that for some lists.
+    """
     nodes = dict(walk(layout.root))
     arrays: dict[Path, np.ndarray] = {}
     for column in layout.columns:
@@ -21,6 +32,7 @@ def random_batch(layout: Layout, count: int, longest: int, rng: np.random.Genera
         in_graph = bool(path) and isinstance(nodes.get(graph), Network)
         if column.holds_lengths:
             limit = getattr(node, "limit", None) or getattr(node, "capacity", None) or longest
+            limit = min(limit, (limits or {}).get(path, limit))
             if path and nodes[path[:-1]].kind == "alternatives":  # Only the first is ever chosen.
                 values = np.full(shape, path[-1] == 0)
             else:
@@ -44,4 +56,8 @@ def random_batch(layout: Layout, count: int, longest: int, rng: np.random.Genera
             low, high = np.where(node.bounded, [node.low, node.high], near_zero)
             values = rng.uniform(low, high, shape)
         arrays[path] = values.astype(column.dtype)
+    for path, node in nodes.items():
+        if isinstance(node, Table) and node.present_column is not None:
+            marks = arrays[(*path, ROWS)][:, node.present_column]
+            marks[marks == 0] = 1
     return RaggedBatch(layout.columns, list(arrays.values()), count)

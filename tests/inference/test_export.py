@@ -118,10 +118,11 @@ def test_a_failed_export_leaves_the_old_file(build, tmp_path):
 
     path = tmp_path / "out" / "policy.onnx"
     config = config_for("rlmodule", Scripted)
-    before = export(build(configure(config)), path).read_bytes()
+    export(build(configure(config)), path)
+    before = {file: file.read_bytes() for file in path.parent.iterdir()}
     with pytest.raises(FormatError, match="does not compute what Counting does"):
         export(build(configure(config.rl_module(rl_module_spec=RLModuleSpec(Counting)))), path)
-    assert [file.read_bytes() for file in path.parent.iterdir()] == [before]
+    assert {file: file.read_bytes() for file in path.parent.iterdir()} == before
 
 
 def test_a_file_is_right_under_threads_and_runs_without_frameworks(build, tmp_path):
@@ -137,7 +138,7 @@ def test_a_file_is_right_under_threads_and_runs_without_frameworks(build, tmp_pa
         options.intra_op_num_threads = threads
         return onnxruntime.InferenceSession(path, options)
 
-    (expected,), threaded = session(1).run(None, feeds), session(4)
+    (expected,), threaded = session(1).run(["logits"], feeds), session(4)
     for _ in range(30):
         np.testing.assert_allclose(threaded.run(None, feeds)[0], expected, atol=1e-5)
     code = f"import sys, rllib_ext; rllib_ext.ModelRunner({str(path)!r}); print(*sys.modules)"

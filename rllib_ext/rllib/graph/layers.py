@@ -20,13 +20,13 @@ _ACTIVATIONS = {
     "sigmoid": "Sigmoid",
     "softplus": "Softplus",
     "leakyrelu": "LeakyRelu",
-    "mish": "Mish",
 }
 
 
 class UnknownLayer(SettingError):
     def __init__(self, layer: Any) -> None:
         super().__init__(f"{layer} cannot be exported: it has no ONNX form in rllib_ext.")
+        self.layer = layer
 
 
 #: The arguments of torch's layers that ONNX's take too, all as `alpha`.
@@ -40,6 +40,8 @@ def activate(ops: OnnxOps, name: str, x: Value, **attributes: float) -> Value:
         return x
     if name in ("swish", "silu"):
         return x * ops.node("Sigmoid", x)
+    if name == "mish":  # Its own operator is too new for Unity.
+        return x * ops.node("Tanh", ops.node("Softplus", x))
     if name == "gelu":
         return x * (ops.node("Erf", x * 0.5**0.5) + 1.0) * 0.5
     if name not in _ACTIVATIONS:

@@ -9,7 +9,7 @@ import numpy as np
 from torch import nn
 
 from rllib_ext.inference.exported import FORBIDDEN_INPUT
-from rllib_ext.models.backends.onnx_ops import OnnxOps, Value
+from rllib_ext.models.backends.onnx_ops import OnnxOps, Read, Value
 from rllib_ext.models.encoder import EntityNetwork, ForwardPass
 from rllib_ext.models.modelv2 import EntityModelV2
 from rllib_ext.models.q_modules import EntityDQNModule, EntitySACModule
@@ -44,25 +44,9 @@ def policy_graph(
     `for_sampling` adds what a learner wants recorded, and needs a runtime of one thread.
     A structured action is drawn in the graph, which so needs masks from infos `with_forbidden`.
     """
-    network = network_in(model)
-    if not isinstance(network, EntityNetwork):
-        raise UnknownLayer(f"{type(model).__name__}, a model of your own,")
-    if changed := _overridden(model):
-        raise UnknownLayer(f"{type(model).__name__}.{changed[0]}")
-    for encoder in network.users_encoders:
-        if isinstance(encoder, nn.Module):
-            raise UnknownLayer(f"The torch module {type(encoder).__name__}")
-
-    def read_variable(variable: Any) -> np.ndarray:
-        return np.asarray(session.run(variable) if session else variable.numpy())
-
-    is_tf = isinstance(model, EntityModelV2) and not isinstance(model, nn.Module)
-    if is_tf:
-        weights = {name: partial(read_variable, value) for name, value in model.ops.weights.items()}
-    else:
-        tensors = _entities(model).state_dict(keep_vars=True)
-        weights = {name: partial(read_tensor, value) for name, value in tensors.items()}
-    ops = OnnxOps(weights, network.weights.constants, one_thread=for_sampling)
+    source = BuiltIn(model, session)
+    network = source.network
+    ops = OnnxOps(source.weights, network.weights.constants, one_thread=for_sampling)
     # Only a ModelV2 gives values as it samples.
     has_values = for_sampling and isinstance(model, EntityModelV2)
     layout, memory = network.steps if has_values else network.steps.acting, Memory(ops)
@@ -75,25 +59,54 @@ def policy_graph(
         forbidden = ops.input(FORBIDDEN_INPUT, bool, ("batch", actions.width))
     forward = ForwardPass.of_steps(ops, layout, columns, forbidden)
     features = network.features(forward)
-    distribution = "plain"
-    if isinstance(model, EntityModelV2):
-        if is_tf:
-            outputs, value = backbones.tf_modelv2(
-                memory, model, features, lambda v: ops.parameter(partial(read_variable, v))
-            )
-        else:
-            outputs, value = backbones.torch_modelv2(memory, model, features)
-        logits = network.head.logits(forward, outputs)
-        if has_values:
-            hidden = network.hidden_value(forward, features)
-            total = value() if hidden is None else value() + hidden
-            ops.output("value", ops.reshape(total, (-1,)), ("batch",))
-    else:
-        logits, distribution = _module_logits(model, memory, features, forward, for_sampling)
+    logits, distribution = source.logits(memory, forward, features, network.head, for_sampling)
     results = logits if isinstance(logits, tuple) else [logits]
     for (name, shape), result in zip(output_shapes(network).items(), results, strict=True):
         ops.output(name, result, shape)
     return PolicyGraph(ops, network, memory.sizes, distribution)
+
+
+class BuiltIn:
+    """An entity ModelV2 or RLModule, as graphs read it. Any other raises `UnknownLayer`."""
+
+    def __init__(self, model: Any, session: Any = None) -> None:
+        network = network_in(model)
+        if not isinstance(network, EntityNetwork):
+            raise UnknownLayer(f"{type(model).__name__}, a model of your own,")
+        if changed := _overridden(model):
+            raise UnknownLayer(f"{type(model).__name__}.{changed[0]}")
+        for encoder in network.users_encoders:
+            if isinstance(encoder, nn.Module):
+                raise UnknownLayer(f"The torch module {type(encoder).__name__}")
+        self.model, self.network, self._session = model, network, session
+        self._is_tf = isinstance(model, EntityModelV2) and not isinstance(model, nn.Module)
+        tensors = model.ops.weights if self._is_tf else _entities(model).state_dict(keep_vars=True)
+        read = self._read_variable if self._is_tf else read_tensor
+        #: Those of the `network`, by name.
+        self.weights: dict[str, Read] = {name: partial(read, own) for name, own in tensors.items()}
+
+    def _read_variable(self, variable: Any) -> np.ndarray:
+        return np.asarray(self._session.run(variable) if self._session else variable.numpy())
+
+    def logits(
+        self, memory: Memory, forward: ForwardPass, features: Value, head: Any, for_sampling: bool
+    ) -> tuple[Any, str]:
+        """What `head` makes of the backbone's outputs, and the name of their distribution."""
+        ops, model = memory.ops, self.model
+        if not isinstance(model, EntityModelV2):
+            return _module_logits(model, memory, features, forward, head, for_sampling)
+        if self._is_tf:
+            outputs, value = backbones.tf_modelv2(
+                memory, model, features, lambda v: ops.parameter(partial(self._read_variable, v))
+            )
+        else:
+            outputs, value = backbones.torch_modelv2(memory, model, features)
+        logits = head.logits(forward, outputs)
+        if for_sampling:
+            hidden = self.network.hidden_value(forward, features)
+            total = value() if hidden is None else value() + hidden
+            ops.output("value", ops.reshape(total, (-1,)), ("batch",))
+        return logits, "plain"
 
 
 def output_shapes(network: Any) -> dict[str, tuple[int | str, ...]]:
@@ -130,15 +143,20 @@ def _entities(model: Any) -> Any:
 
 
 def _module_logits(
-    module: Any, memory: Memory, features: Value, forward: ForwardPass, for_sampling: bool
+    module: Any,
+    memory: Memory,
+    features: Value,
+    forward: ForwardPass,
+    head: Any,
+    for_sampling: bool,
 ) -> tuple[Value, str]:
-    ops, network = memory.ops, module.network
+    ops = memory.ops
     encode: Callable[[Any], Value] = partial(backbones.module_encoder, memory, features=features)
     if isinstance(module, EntityDQNModule):
         values = backbones.q_values(
-            ops, module, encode(module.encoder.inner), partial(network.head.scores, forward)
+            ops, module, encode(module.encoder.inner), partial(head.scores, forward)
         )
-        return network.head.masked(forward, values), "greedy"
+        return head.masked(forward, values), "greedy"
     if isinstance(module, EntitySACModule):
         hidden, distribution = encode(module.pi_encoder.inner), "squashed"
     else:
@@ -149,5 +167,5 @@ def _module_logits(
         )
         if for_sampling and memory.sizes and not towers.config.shared:
             encode(towers.critic_encoder)  # For its state.
-    outputs = backbones.module_head(ops, module.pi, hidden, sum(network.head.inputs))
-    return network.head.logits(forward, outputs), distribution
+    outputs = backbones.module_head(ops, module.pi, hidden, sum(head.inputs))
+    return head.logits(forward, outputs), distribution
