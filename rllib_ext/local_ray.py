@@ -4,8 +4,11 @@ import atexit
 import ipaddress
 import os
 import secrets
+import signal
 import subprocess
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,6 +18,7 @@ from .errors import SettingError
 
 #: What the Ray that this process started was given.
 _options: dict[str, Any] = {}
+_is_postponed = False
 
 
 def start_local_ray(**options: Any) -> None:
@@ -35,10 +39,8 @@ def start_local_ray(**options: Any) -> None:
         >>> ray.is_initialized()
         True
     """
-    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     import ray
-    from ray._private import node, ray_constants
+    from ray._private import node
 
     if ray.is_initialized():
         other = [name for name, value in options.items() if _options.get(name, ()) != value]
@@ -46,21 +48,42 @@ def start_local_ray(**options: Any) -> None:
             why = f"with another {' and '.join(other)}" if other else "and not on loopback"
             raise SettingError(f"Ray is running already, {why}. Call ray.shutdown() first.")
         return
-    ray_constants.ENABLE_RAY_CLUSTER = False  # It is read at import, which may be past.
+    _keep_to_loopback()
 
     def skip(self: Any, **_: Any) -> None:
         self._webui_url = ""
 
-    os.environ.update(variables := _start_reaper())
-    try:
-        # With the dashboard off, its process runs only to ask cloud metadata addresses.
-        with patch.object(node.Node, "start_api_server", skip):
-            ray.init(address="local", include_dashboard=False, **options)
-    finally:
-        for name in variables:
-            del os.environ[name]
+    # With the dashboard off, its process runs only to ask cloud metadata addresses.
+    with children_reaped(), patch.object(node.Node, "start_api_server", skip):
+        ray.init(address="local", include_dashboard=False, **options)
     _options.clear()
     _options.update(options)
+
+
+def _keep_to_loopback() -> None:
+    os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
+    from ray._private import ray_constants
+
+    ray_constants.ENABLE_RAY_CLUSTER = False  # It is read at import, which may be past.
+
+
+@contextmanager
+def postponed(start: Callable[[], None]) -> Iterator[ExitStack]:
+    """Within, no Ray starts until a call needs one. Then the stack is closed, and `start` runs."""
+    import ray
+
+    def init(*args: Any, **kwargs: Any) -> None:
+        until_started.close()
+        handler = signal.getsignal(signal.SIGTERM)
+        start()
+        with suppress(ValueError):  # Outside the main thread, Ray could not replace it either.
+            signal.signal(signal.SIGTERM, handler)
+
+    _keep_to_loopback()  # A trainable looks up this machine's address.
+    with ExitStack() as until_started:
+        until_started.enter_context(patch.object(ray, "init", init))
+        until_started.enter_context(patch(f"{__name__}._is_postponed", True))
+        yield until_started
 
 
 def start_unless_given() -> None:
@@ -68,7 +91,7 @@ def start_unless_given() -> None:
     import ray
     from ray._private import services
 
-    if ray.is_initialized():
+    if ray.is_initialized() or _is_postponed:
         return
     if not os.environ.get("RAY_ADDRESS") and not services.find_bootstrap_address(None):
         start_local_ray()
@@ -81,9 +104,23 @@ def is_on_loopback() -> bool:
     return ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback
 
 
+@contextmanager
+def children_reaped() -> Iterator[None]:
+    """The programs started within end with this process, even if it is killed."""
+    variables = _start_reaper()
+    earlier = {name: os.environ[name] for name in variables.keys() & os.environ.keys()}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(earlier)
+
+
 @cache
 def _start_reaper() -> dict[str, str]:
-    """Returns the variables by which it knows Ray's processes, and all that they start."""
+    """Returns the variables by which it knows its processes, and all that they start."""
     import ray
 
     mark = "RLLIB_EXT_RAY", secrets.token_hex(16)

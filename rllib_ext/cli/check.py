@@ -6,11 +6,13 @@ import sys
 
 from rllib_ext.experiments.evaluation import experiment_for
 
+from .loading import load_libraries
+
 
 def run(arguments: argparse.Namespace) -> int:
     experiment = experiment_for(arguments.env, arguments.set)
 
-    # Only now, as the experiment decides whether Ray loads TensorFlow.
+    load_libraries()
     from rllib_ext.experiments.inspection import inspect
     from rllib_ext.experiments.preflight import build_models, preflight
 

@@ -11,6 +11,8 @@ from rllib_ext.errors import SettingError
 from rllib_ext.experiments.evaluation import evaluate, experiment_for, is_onnx, loaded, stored_env
 from rllib_ext.experiments.experiment import Experiment, from_data, prepare_for_run
 
+from .loading import load_libraries
+
 
 def run(arguments: argparse.Namespace) -> int:
     with contextlib.redirect_stdout(sys.stderr):  # An environment's prints must not spoil the JSON.
@@ -37,6 +39,7 @@ def players(arguments: argparse.Namespace) -> dict[str, Any]:
     source = arguments.source
     if is_onnx(source):
         experiment = experiment_for(arguments.env or stored_env(source), arguments.set)
+        load_libraries()
         return {"policy": _stand_in(arguments, experiment.baseline) or source, "env": experiment}
     if arguments.env:
         raise SettingError(
@@ -50,11 +53,13 @@ def players(arguments: argparse.Namespace) -> dict[str, Any]:
             "For an experiment, add --random or --heuristic."
         )
     experiment = experiment_for(source, arguments.set)
+    load_libraries()
     return {"policy": _stand_in(arguments, experiment.baseline), "env": experiment}
 
 
 def _of_run(arguments: argparse.Namespace) -> dict[str, Any]:
-    prepare_for_run(arguments.source)  # First, as it decides whether Ray loads TensorFlow.
+    prepare_for_run(arguments.source)
+    load_libraries()
     from rllib_ext.rllib.trained import Trained
 
     trained = Trained(arguments.source)

@@ -18,6 +18,8 @@ from rllib_ext.experiments.experiment import Experiment, as_json, load
 from rllib_ext.experiments.run_folder import RUN_FILE
 from rllib_ext.models.options import FORMAT_VERSION, require_format_version
 
+from .loading import load_libraries
+
 
 def run(arguments: argparse.Namespace) -> int:
     experiment, folders = load(arguments.experiment, arguments.set)
@@ -29,8 +31,8 @@ def run(arguments: argparse.Namespace) -> int:
     out = Path(arguments.out or default).expanduser().resolve()
     facts = _facts_of_run(out, experiment, arguments.resume)
 
-    # Only now, as the experiment decides whether Ray loads TensorFlow.
-    from rllib_ext.experiments.tuning import Session
+    load_libraries()
+    from rllib_ext.experiments.session import Session
 
     session = Session(experiment, folders, out, facts)
     with tempfile.TemporaryDirectory() as scratch:

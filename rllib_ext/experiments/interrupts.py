@@ -1,6 +1,8 @@
 """Ctrl-C, SIGTERM and a lost terminal each save the run, and then stop it."""
 
+import os
 import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +12,7 @@ from ray import tune
 from rllib_ext.console import say
 
 _HANGUP = [signal.SIGHUP] if hasattr(signal, "SIGHUP") else []
+_OF_TERMINAL = [signal.SIGINT, *_HANGUP]
 
 
 class Interrupt(tune.Stopper, tune.Callback):
@@ -18,6 +21,7 @@ class Interrupt(tune.Stopper, tune.Callback):
     def __init__(self) -> None:
         self.asked = False
         self.trials: list[Any] = []
+        self._owner = os.getpid()
 
     @contextmanager
     def listening(self) -> Iterator[None]:
@@ -32,6 +36,8 @@ class Interrupt(tune.Stopper, tune.Callback):
                 signal.signal(number, handler)
 
     def _handle(self, number: int, frame: Any) -> None:
+        if os.getpid() != self._owner:  # An environment has forked, and now ends its child.
+            raise SystemExit(128 + number)
         if self.asked and number not in _HANGUP:  # A terminal and its shell each send a hangup.
             raise KeyboardInterrupt
         self.asked = True
@@ -53,12 +59,33 @@ class Interrupt(tune.Stopper, tune.Callback):
 
 
 @contextmanager
-def children_outlast_hangups() -> Iterator[None]:
-    """The processes started within keep SIGHUP blocked, so that they are there to save the run."""
-    if _HANGUP:
-        signal.pthread_sigmask(signal.SIG_BLOCK, _HANGUP)
+def children_outlast_signals() -> Iterator[None]:
+    """A terminal signals all its processes, but Ray's and a simulator's are needed to save the run.
+
+    Those started within inherit this thread's mask, which blocks the signals. So they reach another
+    thread, which wakes this one from any wait, for Python to run their handlers.
+    """
+    if not _HANGUP:
+        yield
+        return
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    handler, wakeup = signal.signal(signal.SIGURG, lambda *_: None), signal.set_wakeup_fd(writer)
+    (waker := threading.Thread(target=_wake, args=(reader, threading.get_ident()))).start()
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _OF_TERMINAL)
     try:
         yield
     finally:
-        if _HANGUP:
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, _HANGUP)
+        signal.set_wakeup_fd(wakeup)
+        os.write(writer, b"\0")  # A forked child may hold the pipe open.
+        waker.join()
+        os.close(writer)
+        signal.signal(signal.SIGURG, handler)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _wake(reader: int, thread: int) -> None:
+    with open(reader, "rb", buffering=0) as numbers:
+        while number := numbers.read(1)[0]:
+            if number in _OF_TERMINAL:
+                signal.pthread_kill(thread, signal.SIGURG)

@@ -14,6 +14,7 @@ from rllib_ext.rllib.guidance import require_sources
 from rllib_ext.rllib.probing import Probe
 from rllib_ext.rllib.refusals import refuse_unsupported
 from rllib_ext.rllib.self_play import Matchmaker
+from rllib_ext.rllib.without_ray import ray_on_demand
 
 from . import search
 from .building import agents_of, make_config, probe_of, script, with_values
@@ -84,8 +85,9 @@ def build_models(config: Any) -> None:
     config.num_gpus = config.num_gpus_per_learner = 0
     config.validate()
     algorithm = config.algo_class
-    EnvRunnerGroup(
-        env_creator=algorithm._get_env_id_and_creator(config.env, config)[1],
-        default_policy_class=algorithm.get_default_policy_class(config),
-        config=config,
-    ).stop()
+    with ray_on_demand():
+        EnvRunnerGroup(
+            env_creator=algorithm._get_env_id_and_creator(config.env, config)[1],
+            default_policy_class=algorithm.get_default_policy_class(config),
+            config=config,
+        ).stop()

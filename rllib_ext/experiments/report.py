@@ -29,6 +29,8 @@ Trials = Mapping[int, tuple[Path, dict[str, Any]]]
 
 #: A baseline makes do with the episodes that end within these seconds.
 _BASELINE_EPISODES, _BASELINE_SECONDS = 300, 3
+#: With as many episodes as a point of the curve has, it takes only this share of the run's time.
+_LEAST_EPISODES, _BASELINE_SHARE = 32, 0.05
 _LEARNING = {
     "entropy": "Entropy",
     "explained_variance": "Explained variance",
@@ -46,7 +48,7 @@ def write(run: Path, trials: Trials, with_baselines: bool) -> None:
     experiment = manifest["experiment"]
     with_baselines &= "env" not in manifest["values"]  # Each environment would need its own.
     try:
-        baselines = _baselines(best, experiment["baseline"]) if with_baselines else {}
+        baselines = _baselines(best, manifest) if with_baselines else {}
     except Exception as error:  # The environment may run only on the cluster's nodes.
         say(f"The report has no baselines, since playing them here raised {error!r}")
         baselines = {}
@@ -169,16 +171,22 @@ def _failures(trials: Trials) -> list[str]:
     return ["<h2>Failures</h2>", *parts] if parts else []
 
 
-def _baselines(checkpoint: Path, heuristic: str) -> dict[str, dict[str, float]]:
+def _baselines(checkpoint: Path, manifest: Mapping[str, Any]) -> dict[str, dict[str, float]]:
     """By stand-in for the learners, the return of all learners, under "", and of each."""
-    trained = Trained(checkpoint)
+    trained, heuristic = Trained(checkpoint), manifest["experiment"]["baseline"]
+    share = _BASELINE_SHARE * manifest["history"][-1]["seconds"]
+
+    def is_enough(episodes: int, seconds: float) -> bool:
+        wanted = _LEAST_EPISODES if seconds >= share else _BASELINE_EPISODES
+        return episodes >= wanted or seconds >= _BASELINE_SECONDS
+
     stand_ins = {"random play": RANDOM} | (
         {"heuristic": as_script(script(heuristic, "baseline"))} if heuristic else {}
     )
     found = {}
     for name, stand_in in stand_ins.items():
         lineup = Lineup(trained.config, trained, stand_in)
-        if figures := lineup.play_briefly(_BASELINE_EPISODES, _BASELINE_SECONDS):
+        if figures := lineup.play_briefly(is_enough):
             policies = figures.get("policies", {})
             own = {
                 key: policies[key]["return_mean"] for key in lineup.learners() if key in policies

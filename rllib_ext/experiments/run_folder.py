@@ -10,6 +10,8 @@ from rllib_ext.errors import InputError
 from rllib_ext.rllib.checkpoints import MANIFEST, checkpoints_by_trial
 
 RUN_FILE = "run.json"
+#: In a failed trial's folder. It is Tune's name.
+ERROR_FILE = "error.txt"
 #: Below this many free bytes, a disk counts as full.
 _LEAST_FREE = 1 << 20
 

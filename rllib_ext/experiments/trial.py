@@ -1,4 +1,4 @@
-"""One trial of an experiment, as Ray Tune runs it."""
+"""One trial of an experiment, as Ray Tune or `solo` runs it."""
 
 import dataclasses
 import gc
@@ -247,7 +247,9 @@ class Trial(tune.Trainable):
 
     def cleanup(self) -> None:
         if self.algo:
-            self.algo.stop()
+            # `algo.stop()` would also wait for this thread to wake, for up to 0.7 seconds.
+            self.algo._monitor.stop()
+            self.algo.cleanup()
 
 
 def _quiet_algorithm(config: Any, logdir: str) -> Any:

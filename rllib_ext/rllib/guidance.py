@@ -1,10 +1,10 @@
 """Where learning starts, and how it is led on: `init_from`, `imitate` and `curriculum`."""
 
 import os
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rllib_ext.console import say
 from rllib_ext.errors import SettingError
 from rllib_ext.validation import whole_path
 
@@ -66,7 +66,7 @@ class Guidance:
         # A checkpoint holds the config, and must open when those weights are gone.
         if source := vars(config).pop(INIT_FROM, None):
             self.started_from = start_from(algo, source)
-            say("\n".join(self.started_from), to_stderr=True)
+            print(*self.started_from, sep="\n", file=sys.stderr)  # A trial's is muted.
         if hasattr(config, IMITATE):
             self.guides["imitation"] = Imitation(algo)
         if hasattr(config, CURRICULUM):

@@ -98,12 +98,12 @@ class Lineup:
         rollout, more = played(self, episodes, seed)
         return summary(rollout) | more
 
-    def play_briefly(self, episodes: int, seconds: float) -> dict[str, Any] | None:
-        """As `play`, with fewer episodes where they are long, and None where not one ends."""
+    def play_briefly(self, is_enough: Callable[[int, float], bool]) -> dict[str, Any] | None:
+        """As `play`, until `is_enough(episodes, seconds)`. It gives None where not one ends."""
         collector = self.collector(1, seed=0)
-        rollouts, ended, deadline = [], 0, time.monotonic() + seconds
+        rollouts, ended, started = [], 0, time.monotonic()
         try:
-            while ended < episodes and time.monotonic() < deadline:
+            while not is_enough(ended, time.monotonic() - started):
                 rollouts.append(collector.collect_steps(20))
                 ended += len(rollouts[-1].ended)
         finally:

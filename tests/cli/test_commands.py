@@ -17,6 +17,12 @@ from rllib_ext.rllib.probing import Probe
 from tests.cli.commands import figures, iterations, kill, run, started, wait_for, write_files
 
 ENDLESS = ["train", "mine.yaml", "--out", "run", "--set", "stop.training_iteration=100000"]
+#: Changes that run a trial in the command's process, there with a worker, and under Tune.
+WAYS = [
+    "seed=0",
+    pytest.param("num_env_runners=1", marks=pytest.mark.slow),
+    pytest.param("seed={choice: [0]}", marks=pytest.mark.slow),
+]
 
 
 @pytest.fixture
@@ -54,9 +60,10 @@ def optimizer_steps(out):
     return int(optimizer["state"]["state"][0]["step"])
 
 
-def test_a_killed_run_resumes_and_ctrl_c_saves_and_leaves_nothing(folder):
+@pytest.mark.parametrize("way", WAYS)
+def test_a_killed_run_resumes_and_ctrl_c_saves_and_leaves_nothing(folder, way):
     out = folder / "run"
-    with started(folder, *ENDLESS, "checkpoints.every_s=0") as process:
+    with started(folder, *ENDLESS, way, "checkpoints.every_s=0") as process:
         wait_for(lambda: len(list(out.glob("trial_*/checkpoint_*"))) >= 3)
         kill(process)
         process.wait()
@@ -65,13 +72,11 @@ def test_a_killed_run_resumes_and_ctrl_c_saves_and_leaves_nothing(folder):
     (half_written / "algorithm_state.pkl").write_bytes(b"")
     before = iterations(out)[0]
 
-    with started(folder, *ENDLESS, "--resume") as process:
+    with started(folder, *ENDLESS, way, "--resume") as process:
         first = next(line for line in process.stdout if line.startswith("iteration"))
         assert int(first.split()[1]) == before[-1] + 1
         family = [process, *process.children(recursive=True)]
-        for host in hosts(family):
-            address = ipaddress.ip_address(host)
-            assert (getattr(address, "ipv4_mapped", None) or address).is_loopback
+        assert is_on_loopback(family)
         os.killpg(process.pid, signal.SIGINT)  # As a terminal does it.
         assert "--resume to continue" in process.stdout.read()
         assert process.wait() == 130
@@ -81,6 +86,11 @@ def test_a_killed_run_resumes_and_ctrl_c_saves_and_leaves_nothing(folder):
     assert after == list(range(1, len(after) + 1))
     assert find_checkpoint(out)[1]["history"][-1]["steps"] == 256 * len(after)
     assert optimizer_steps(out) >= 4 * len(after)
+
+
+def is_on_loopback(processes):
+    addresses = map(ipaddress.ip_address, hosts(processes))
+    return all((getattr(own, "ipv4_mapped", None) or own).is_loopback for own in addresses)
 
 
 def hosts(processes):

@@ -18,7 +18,7 @@ from rllib_ext.experiments.trial import Plan, Trial
 from rllib_ext.rllib.checkpoints import checkpoints_by_trial, find_checkpoint
 from rllib_ext.rllib.probing import Probe
 from tests.cli.commands import iterations, run, started, wait_for, write_files
-from tests.cli.test_commands import ENDLESS, is_alive
+from tests.cli.test_commands import ENDLESS, WAYS, is_alive
 
 DUEL = """
 import numpy as np
@@ -192,9 +192,10 @@ def test_failures_show_in_the_progress_line_and_the_report_and_keep_counts_on(fo
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
+@pytest.mark.parametrize("way", WAYS)
 @pytest.mark.slow
-def test_a_run_is_saved_when_its_pipe_or_terminal_goes(folder, number):
-    with started(folder, *ENDLESS) as process:
+def test_a_run_is_saved_when_its_pipe_or_terminal_goes(folder, number, way):
+    with started(folder, *ENDLESS, way) as process:
         next(line for line in process.stdout if line.startswith("iteration"))
         process.stdout.close()
         os.killpg(process.pid, number)
@@ -202,9 +203,10 @@ def test_a_run_is_saved_when_its_pipe_or_terminal_goes(folder, number):
     assert iterations(folder / "run")[0] and (folder / "run" / "report.html").exists()
 
 
+@pytest.mark.parametrize("way", WAYS)
 @pytest.mark.slow
-def test_no_process_outlives_a_killed_command(folder):
-    with started(folder, *ENDLESS) as process:
+def test_no_process_outlives_a_killed_command(folder, way):
+    with started(folder, *ENDLESS, way) as process:
         next(line for line in process.stdout if line.startswith("iteration"))
         family = process.children(recursive=True)
         process.kill()
