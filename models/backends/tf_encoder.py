@@ -66,8 +66,8 @@ class TFActionHead(HeadBase, Layer):
         >>> from rllib_ext import Select
         >>> encoder = TFEntityEncoder(Sequence(Box(-1, 1, (2,))))
         >>> head = TFActionHead(encoder, Select("", 3))
-        >>> head(tf.zeros((1, head.inputs)), encoder([[[0.1, 0.2], [0.3, 0.4]]])).shape
-        TensorShape([1, 3])
+        >>> head(tf.zeros((1, head.inputs)), encoder([[[0.1, 0.2], [0.3, 0.4]]])).numpy().shape
+        (1, 3)
     """
 
     def __init__(

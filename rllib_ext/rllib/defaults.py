@@ -60,7 +60,9 @@ def leave_open(config: Any, options: Mapping[str, Any]) -> None:
 
 
 def _follow(config: Any) -> None:
-    choices = choices_of(config)
+    # A config that Tune makes from a trial's dict shares them with that dict.
+    setattr(config, CHOSEN, choices := choices_of(config).copy())
+    choices["values"] = choices["values"].copy()
     values, kind, was_new = choices["values"], _kind(config), choices["kind"][0]
     if has_changed := kind != choices["kind"]:
         choices["kind"] = kind

@@ -20,7 +20,7 @@ from .chosen import follow_changes
 from .old_stack.units import train_one_step
 from .supervisor import Supervisor
 
-_MARK = "_rllib_ext"
+_MARK, _WRAPPED = "_rllib_ext", "supervised_"
 _METHODS = """
 setup train add_module add_policy get_module get_state set_state __getstate__ __setstate__
 save_checkpoint save_to_path
@@ -99,7 +99,16 @@ def _wrapped(method: Callable[..., Any]) -> Callable[..., Any]:
             method.__get__(algo), *args, **kwargs
         )
 
+    # A trial's actor gets its methods by name, before it gets a config. `__getattr__` finds this.
+    wrapper.__module__, wrapper.__qualname__ = __name__, _WRAPPED + method.__name__
     return wrapper
+
+
+def __getattr__(name: str) -> Any:
+    if not name.startswith(_WRAPPED):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    install()
+    return getattr(Algorithm, name.removeprefix(_WRAPPED))
 
 
 def supervisor_of(algo: Any) -> Any:

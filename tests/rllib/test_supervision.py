@@ -166,12 +166,14 @@ from ray._private import node
 from ray.rllib.algorithms.ppo import PPOConfig
 node.Node.start_api_server = None  # Only a plain `ray.init()` calls it.
 config = PPOConfig().environment("CartPole-v1").env_runners(num_env_runners=0)
-config = rllib_ext.configure(config.training(train_batch_size=128, num_epochs=1))
+stages = [{"until": {"training_iteration": 5}}, {}]
+config = rllib_ext.configure(config.training(train_batch_size=128, num_epochs=1), curriculum=stages)
 if sys.argv[1] == "build":
     config.build_algo().train()
 else:
     run = ray.tune.RunConfig(stop={"training_iteration": 1}, storage_path=sys.argv[2])
-    assert not ray.tune.Tuner("PPO", param_space=config, run_config=run).fit().errors
+    [result] = ray.tune.Tuner("PPO", param_space=config, run_config=run).fit()
+    assert result.metrics["curriculum"]["stage"] == 1  # So the trial has its supervisor.
 assert ray.util.get_node_ip_address() == "127.0.0.1"
 rllib_ext.start_local_ray()
 """
