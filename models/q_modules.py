@@ -22,6 +22,7 @@ from rllib_ext.errors import SettingError, SpaceError
 
 from .backends.torch_ops import TorchOps
 from .encoder import EntityNetwork
+from .encoder.observations import read_observations
 from .rl_module import Batch, EntityModuleBase, encode, over_time
 
 FORWARD = "run"
@@ -40,6 +41,17 @@ class Reader(nn.Module):
 
     def get_initial_state(self) -> Any:
         return getattr(self.inner, "get_initial_state", dict)()
+
+
+def _read_once(reader: Any, batch: Batch) -> Batch:
+    """With observations that are decoded and uploaded, for all the networks that read them."""
+    if Columns.STATE_IN in batch:  # A pass has no time axis.
+        return batch
+    entities = reader.entities
+    return dict(batch) | {
+        key: read_observations(entities, entities.network, batch[key])[0]
+        for key in (Columns.OBS, Columns.NEXT_OBS)
+    }
 
 
 def _require_one_part(module: EntityModuleBase, algorithm: str, floats: bool) -> None:
@@ -123,6 +135,7 @@ class EntityDQNModule(EntityModuleBase, DefaultDQNTorchRLModule):
 
     def _forward_train(self, batch: Batch, **kwargs: Any) -> Batch:
         """RLlib's own joins observations with `torch.cat`, which packed rows do not allow."""
+        batch = _read_once(self.encoder, batch)
         following = {Columns.OBS: batch[Columns.NEXT_OBS]}
         if Columns.NEXT_STATE_IN in batch:
             following[Columns.STATE_IN] = batch[Columns.NEXT_STATE_IN]
@@ -169,10 +182,7 @@ class EntitySACModule(EntityModuleBase, DefaultSACTorchRLModule):
         return {Columns.ACTION_DIST_INPUTS: self._policy(batch[Columns.OBS])}
 
     def _forward_train(self, batch: Batch, **kwargs: Any) -> Batch:
-        # Decoded once, for the eight networks that read them.
-        batch = batch | {
-            key: self.network.steps.from_rows(batch[key]) for key in (Columns.OBS, Columns.NEXT_OBS)
-        }
+        batch = _read_once(self.pi_encoder, batch)
         if not self.network.actions.has_choices:
             return dict(self._forward_train_continuous(batch))
         now = {Columns.OBS: batch[Columns.OBS]}

@@ -1,13 +1,12 @@
 """Quicker kernels for the backbone, with the same weights and results.
 
 On x86, torch runs dense layers and tanh through Intel's MKL, which takes slow paths on AMD
-processors. oneDNN and numpy, which are always installed beside it, do not.
+processors. oneDNN, which is always installed beside it, and torch's own sigmoid do not.
 """
 
 from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,12 +15,19 @@ _LEAST_WORK = 2_000_000
 #: oneDNN compiles for milliseconds on each new shape, so only round batch sizes, which recur, use
 #: it.
 _ROUND_BATCH = 32
+_LEAST_TANHS = 8192
 
 
 @cache
 def mkl_is_slow() -> bool:
     libraries = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
     return bool(libraries) and "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
+
+
+@cache
+def _onednn_is_quicker() -> bool:
+    """Without AVX-512, which MKL leaves unused, the two are level."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def _is_plain(x: Tensor) -> bool:
@@ -54,7 +60,7 @@ class _Linear(torch.autograd.Function):
 
 
 def _tanh(x: Tensor) -> Tensor:
-    return torch.from_numpy(np.tanh(x.numpy()))
+    return (x + x).sigmoid_().mul_(2).sub_(1)
 
 
 class _Tanh(torch.autograd.Function):
@@ -72,7 +78,8 @@ class _Tanh(torch.autograd.Function):
 class QuickLinear(nn.Linear):
     def forward(self, x: Tensor) -> Any:
         is_round = x.numel() % (_ROUND_BATCH * self.in_features) == 0
-        if not (is_round and x.numel() * self.out_features >= _LEAST_WORK and _is_plain(x)):
+        is_worth_it = is_round and x.numel() * self.out_features >= _LEAST_WORK
+        if not (is_worth_it and _onednn_is_quicker() and _is_plain(x)):
             return super().forward(x)
         product = _Linear.apply if torch.is_grad_enabled() else _product
         if x.ndim == 2:
@@ -82,6 +89,6 @@ class QuickLinear(nn.Linear):
 
 class QuickTanh(nn.Tanh):
     def forward(self, x: Tensor) -> Any:
-        if not _is_plain(x):
+        if x.numel() < _LEAST_TANHS or not _is_plain(x):
             return x.tanh()
         return _Tanh.apply(x) if x.requires_grad else _tanh(x)

@@ -206,9 +206,9 @@ class TorchOps(Recording, nn.Module):
         return x.new_zeros(count, x.shape[1]).index_add_(0, owner, x)
 
     def pool(self, x: Tensor, segments: Segments) -> tuple[Tensor, Tensor]:
-        arguments = (x, segments.owner, len(segments.lengths))
-        maximum = _SegmentMax.apply if x.requires_grad else _segment_max
-        return maximum(*arguments), self.segment_sum(*arguments)
+        pool = _Pool.apply if x.requires_grad else _pool
+        found: tuple[Tensor, Tensor] = pool(x, segments.owner, segments.starts)
+        return found
 
     def attend(self, qkv: Tensor, segments: Segments, heads: int, width: int) -> Tensor:
         return attend(qkv, segments, heads, width)
@@ -224,23 +224,29 @@ def scaling_of_format_1(model: nn.Module, prefix: str = "") -> dict[str, Tensor]
     }
 
 
-def _segment_max(x: Tensor, owner: Tensor, count: int) -> Tensor:
-    index = owner[:, None].expand_as(x)
-    return x.new_zeros(count, x.shape[1]).scatter_reduce_(0, index, x, "amax")
+def _sums(x: Tensor, owner: Tensor, starts: Tensor) -> Tensor:
+    if x.is_cpu and len(x):  # This takes a fifth of the time of `index_add_`.
+        return functional.embedding_bag(torch.arange(len(x)), x, starts, mode="sum")
+    return x.new_zeros(len(starts), x.shape[1]).index_add_(0, owner, x)
 
 
-class _SegmentMax(torch.autograd.Function):
-    """The gradient of `scatter_reduce`, in a third of the time."""
+def _pool(x: Tensor, owner: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
+    maxima, index = x.new_zeros(len(starts), x.shape[1]), owner[:, None].expand_as(x)
+    return maxima.scatter_reduce_(0, index, x, "amax"), _sums(x, owner, starts)
+
+
+class _Pool(torch.autograd.Function):
+    """The gradient of `scatter_reduce`, in a third of the time, with that of the sums."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, owner: Tensor, count: int) -> Tensor:
-        maxima = _segment_max(x, owner, count)
-        ctx.save_for_backward(x, owner, maxima)
-        return maxima
+    def forward(ctx: Any, x: Tensor, owner: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
+        maxima, sums = _pool(x.detach(), owner, starts)
+        ctx.save_for_backward(x, owner, starts, maxima)
+        return maxima, sums
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        x, owner, maxima = ctx.saved_tensors
+    def backward(ctx: Any, of_maxima: Tensor, of_sums: Tensor) -> tuple[Tensor, None, None]:
+        x, owner, starts, maxima = ctx.saved_tensors
         wins = maxima.index_select(0, owner).eq_(x)
-        ties = torch.zeros_like(maxima).index_add_(0, owner, wins).clamp_(min=1)
-        return wins.mul_((gradient / ties).index_select(0, owner)), None, None
+        shares = (of_maxima / _sums(wins, owner, starts).clamp_(min=1)).index_select(0, owner)
+        return of_sums.contiguous().index_select(0, owner).addcmul_(wins, shares), None, None

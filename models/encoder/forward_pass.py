@@ -50,6 +50,13 @@ class ForwardPass(TensorColumns):
         forward.previous, forward.critic, forward.decided = previous, critic, decided
         return forward
 
+    def anew(self, ops: Ops) -> "ForwardPass":
+        """Another pass over the same tensors, with nothing encoded yet."""
+        other = self.with_ops(ops)
+        other.rows, other.fields, other.place_scores = {}, {}, []
+        other.past = self.past and (self.past[0], self.past[1].anew(ops))
+        return other
+
     def with_ops(self, ops: Ops) -> "ForwardPass":
         """The same pass, for a part of the model that holds other weights."""
         other = copy(self)

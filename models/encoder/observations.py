@@ -24,7 +24,7 @@ def read_observations(
 ) -> tuple[ForwardPass, tuple[Any, ...]]:
     """The pass, and the axes before each observation."""
     if isinstance(given, ForwardPass):
-        return given, (given.count(None),)
+        return given.anew(ops), (given.count(None),)
     if ops.are_rows(given):
         return ops.read(given), tuple(given.shape[:-1])
     if not isinstance(given, RaggedBatch):

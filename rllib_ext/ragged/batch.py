@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from io import BytesIO
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from .node import Column
 from .paths import SHARED, Path, column_name
-from .rows import are_numbered, read_numbered
+from .rows import are_numbered, runs_of_numbered
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,8 +140,8 @@ class RaggedBatch:
     def from_rows(columns: tuple[Column, ...], rows: np.ndarray) -> "RaggedBatch":
         """From packed or numbered rows, over any leading axes. RLlib's padding reads as blank."""
         if are_numbered(rows):
-            source, numbers = read_numbered(rows)
-            return cast(RaggedBatch, source.take(numbers))
+            runs = runs_of_numbered(rows)
+            return RaggedBatch.concatenate([source.take(numbers) for source, numbers in runs])
         rows = rows.reshape(-1, len(columns))
         return RaggedBatch.from_cells(columns, rows.T.tolist(), len(rows))
 
@@ -154,14 +154,9 @@ class RaggedBatch:
         forbidden, firsts = None, list[int]()
         for column, cells in zip(columns, by_column, strict=True):
             if column.path == SHARED:
-                numbers: dict[bytes, int] = {}
-                owners = np.array(
-                    [numbers.setdefault(key, len(numbers)) for key in cells], np.int64
-                )
-                firsts, counts[SHARED] = (
-                    np.unique(owners, return_index=True)[1].tolist(),
-                    len(numbers),
-                )
+                owners = numbered_in_order(cells)
+                firsts = np.unique(owners, return_index=True)[1].tolist()
+                counts[SHARED] = len(firsts)
                 arrays.append(owners)
                 continue
             if is_shared(column):
@@ -186,6 +181,12 @@ def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """`arange(start, start + length)` of each pair, end to end."""
     shifts = (starts + lengths - lengths.cumsum()).repeat(lengths)
     return np.asarray(shifts + np.arange(len(shifts)))
+
+
+def numbered_in_order(keys: Iterable[bytes]) -> np.ndarray:
+    """Equal keys get one number, counted as they first appear."""
+    numbers: dict[bytes, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
 
 
 def is_shared(column: Column) -> bool:

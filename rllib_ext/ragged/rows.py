@@ -4,6 +4,7 @@ A packed row has a cell of bytes for each column. A numbered row only refers to 
 columns stay whole while RLlib slices and shuffles the rows.
 """
 
+from itertools import groupby
 from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
@@ -36,3 +37,12 @@ def read_numbered(rows: Rows) -> tuple[Any, np.ndarray]:
     if sources.tolist().count(sources[0]) < len(sources):
         raise ObservationError("Observations of different train batches cannot be joined.")
     return sources[0], numbers.astype(np.int64)
+
+
+def runs_of_numbered(rows: Rows) -> list[tuple[Any, np.ndarray]]:
+    """As `read_numbered`, for each stretch of rows that refer to one batch."""
+    sources, numbers = rows.reshape(-1, 2).T
+    numbers, found, start = numbers.astype(np.int64), [], 0
+    for source, stretch in groupby(sources.tolist()):
+        found.append((source, numbers[start : (start := start + len(list(stretch)))]))
+    return found

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 import torch
+import torch.utils.deterministic
 from torch import nn
 
 from rllib_ext.models.backends.torch_kernels import QuickLinear, QuickTanh, mkl_is_slow
@@ -11,6 +12,8 @@ _QUICK_CLASSES: dict[type, type] = {nn.Linear: QuickLinear, nn.Tanh: QuickTanh}
 
 
 def use_quick_kernels(model: object) -> None:
+    # With a seed, RLlib turns on a mode in which torch fills each new tensor before writing to it.
+    torch.utils.deterministic.fill_uninitialized_memory = False
     if isinstance(model, nn.Module) and mkl_is_slow():
         for layer in model.modules():
             layer.__class__ = _QUICK_CLASSES.get(type(layer), type(layer))

@@ -11,6 +11,7 @@ from ray.rllib.utils.spaces.repeated import Repeated
 
 from rllib_ext import compute_actions, configure, export
 from rllib_ext.envs.tasks import KeyHolder
+from rllib_ext.models.backends.torch_ops import TorchOps
 from rllib_ext.models.backends.torch_resident import rows_for
 from rllib_ext.rllib.new_stack.chunks import OUTPUTS, joined
 from tests.models import own
@@ -32,9 +33,13 @@ def gpu(monkeypatch):
 
 @pytest.fixture
 def on_gpu(build):
-    def on_gpu(stack, algorithm="PPO", env_config=EVERYTHING, gpu=True, **settings):
+    def on_gpu(stack, algorithm="PPO", env_config=EVERYTHING, gpu=True, options=(), **settings):
         settings |= ON_GPU[stack] if gpu else {}
-        return build(configure(config_for(stack, Scripted, algorithm, env_config, **settings)))
+        return build(
+            configure(
+                config_for(stack, Scripted, algorithm, env_config, **settings), **dict(options)
+            )
+        )
 
     return on_gpu
 
@@ -43,7 +48,8 @@ def on_gpu(build):
 @pytest.mark.parametrize("stack", STACKS)
 def test_ppo_learns_as_on_the_cpu(on_gpu, stack, model):
     def trained(gpu):
-        algo = on_gpu(stack, model=model, gpu=gpu)
+        # Their statistics would follow different samples of the batch.
+        algo = on_gpu(stack, model=model, gpu=gpu, options={"standardize": False})
         algo.train()
         algo.train()
         return weights_of(algo)
@@ -157,3 +163,13 @@ def test_attention_waits_once_for_all_its_layers():
     rng = np.random.default_rng(0)
     ops = make(RICH, RICH_ACTIONS, relative={"players.location": "me"}, **RICH_OPTIONS)
     assert minibatch_costs(ops, [member(RICH, rng) for _ in range(5)])[1] == 1
+
+
+@pytest.mark.parametrize("algorithm", ["DQN", "SAC"])
+def test_replay_uploads_each_column_once(on_gpu, algorithm, monkeypatch):
+    algo, reads, read = on_gpu("rlmodule", algorithm, {}), [], TorchOps.read
+    train_until_changed(algo)
+    learner = algo.learner_group._learner
+    monkeypatch.setattr(TorchOps, "read", lambda *given: reads.append(1) or read(*given))
+    learner.update(episodes=algo.local_replay_buffer.sample(num_items=8, n_step=1, gamma=0.9))
+    assert len(reads) == 2  # The observations, and the next ones.

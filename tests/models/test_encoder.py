@@ -239,7 +239,8 @@ def test_bad_options_are_refused(options, message):
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="They need oneDNN.")
 def test_quick_kernels_equal_torchs(monkeypatch):
-    monkeypatch.setattr("rllib_ext.models.backends.torch_kernels.mkl_is_slow", lambda: True)
+    for name in ("mkl_is_slow", "_onednn_is_quicker"):
+        monkeypatch.setattr(f"rllib_ext.models.backends.torch_kernels.{name}", lambda: True)
     quick = torch.nn.Sequential(QuickLinear(256, 256), QuickTanh())
     plain = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.Tanh())
     plain.load_state_dict(quick.state_dict())

@@ -1,18 +1,21 @@
 """Our loop over PPO's minibatches, against RLlib's own."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
 import tree
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.policy.sample_batch import concat_samples
 from ray.tune.utils.util import flatten_dict
 
 from rllib_ext import configure
 from rllib_ext.envs.tasks import Heist, KeyHolder
 from rllib_ext.errors import DivergenceError
 from rllib_ext.models.backends.torch_resident import Resident, rows_for
-from rllib_ext.ragged.rows import numbered_rows
+from rllib_ext.ragged.rows import are_numbered, numbered_rows
 from rllib_ext.rllib.ppo.descent import Descent
 from rllib_ext.rllib.ppo.loss import Categorical, Loss
 from rllib_ext.rllib.ppo.static import StaticSteps
@@ -22,7 +25,7 @@ from tests.models import own
 from tests.models.test_encoder import make
 from tests.rllib.test_own_models import with_model
 from tests.spaces import member, random_space
-from tests.support import STACKS, Scripted, config_for, weights_of
+from tests.support import STACKS, Scripted, config_for, train_until_changed, weights_of
 
 CASES = {
     "discrete": (Scripted, {}, {"grad_clip": 0.5, "entropy_coeff": 0.1}),
@@ -79,6 +82,23 @@ def test_a_callback_still_sees_each_minibatch(build):
 
     build(configure(config_for("modelv2", Scripted).callbacks(Counts))).train()
     assert sizes == [32] * 4
+
+
+def test_a_remote_modelv2_worker_sends_columns_that_join_with_other_samples(build):
+    algo = build(configure(config_for("modelv2", Scripted, num_env_runners=1)))
+    drawn = [
+        algo.env_runner_group.foreach_env_runner(lambda w: w.sample(), local_env_runner=False)[0]
+        for _ in range(2)
+    ]
+    joined = concat_samples(drawn)["default_policy"]
+    assert are_numbered(joined["obs"])
+    layout, order = algo.get_policy().model.network.layout, np.random.permutation(len(joined))
+    env, possible = Scripted({}), set()
+    for env.episodes, env.time in product(range(2), range(7)):
+        possible.add((env.time, *layout.pack([env.observe()]).to_rows()[0]))
+    rows = layout.from_rows(joined["obs"][order]).to_rows()
+    assert {(time, *row) for time, row in zip(joined["t"][order], rows, strict=True)} <= possible
+    train_until_changed(algo)
 
 
 def learner_for(space):

@@ -38,7 +38,7 @@ from ..structured import prepare_structured_policy
 from .actor import PolicyActor, make_actor
 from .batches import make_batches, postprocesses_one_by_one
 from .episodes import EpisodeV2Observer, rollout_metrics
-from .learning import prepare_train_batches
+from .learning import in_columns, prepare_train_batches
 from .own_model import wrap_model_config
 
 
@@ -260,6 +260,16 @@ class ColumnarRolloutWorker(RemoteWorker, RolloutWorker):
         self._unreported += rollout_metrics(rollout, timings)
         self._unreported += [RolloutMetrics(episode_faulty=True)] * self._new_errors()
         return MultiAgentBatch(batches, rollout.env_steps)
+
+    def sample(self, **kwargs: Any) -> Any:
+        """Callbacks and output writers have seen packed rows by the time that it returns."""
+        drawn = super().sample(**kwargs)
+        if self.worker_index and not (
+            self.config.compress_observations or self.config.in_evaluation
+        ):
+            for policy_id, batch in drawn.as_multi_agent().policy_batches.items():
+                in_columns(batch, self.policy_map[policy_id])
+        return drawn
 
     def get_metrics(self) -> list[Any]:
         metrics, self._unreported = self._unreported, []
