@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rllib_ext.errors import SettingError, suggestion
+from rllib_ext.rllib.checkpoints import path_of
 
 from .experiment import Experiment, from_data, is_experiment, load, prepare_for_run
 
@@ -142,6 +143,7 @@ def player_of(who: Any, lineup: "Lineup") -> "Player":
     pool = list(lineup.config.policies if lineup.trained else scripts(lineup.config))
     if isinstance(who, str) and who in pool and who != "random":
         return Player.of_pool(who, lineup)
+    who = who if isinstance(who, str) else path_of(who) or who
     is_named = isinstance(who, str | os.PathLike)
     name = str(who) if is_named else getattr(who, "__name__", getattr(who, "name", "opponent"))
     if is_script(who := loaded(who)):
@@ -192,8 +194,8 @@ def _scripted(policy: Any, env: Any, env_config: Mapping[str, Any] | None) -> "L
 
 
 def _trained(policy: Any, env: Any, env_config: Mapping[str, Any] | None) -> "Lineup":
-    if isinstance(policy, str | os.PathLike):
-        prepare_for_run(str(policy))
+    if (path := path_of(policy)) is not None:
+        prepare_for_run(str(path))
 
     from rllib_ext.rllib.playing import Lineup
     from rllib_ext.rllib.trained import Trained
