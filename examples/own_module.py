@@ -1,6 +1,5 @@
-"""An RLModule with a head of its own and an auxiliary loss: `python examples/own_module.py`."""
+"""An RLModule of your own, with an action head and an auxiliary loss."""
 
-from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.apis import SelfSupervisedLossAPI, ValueFunctionAPI
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
@@ -8,6 +7,7 @@ from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import nn
 
 import rllib_ext
+from rllib_ext.envs.tasks import Cheapest
 from rllib_ext.models import ActionHead, EntityEncoder
 
 
@@ -46,11 +46,14 @@ class RewardPredictor(TorchRLModule, ValueFunctionAPI, SelfSupervisedLossAPI):
 
 
 if __name__ == "__main__":
-    config = PPOConfig().environment("RPG-v0")
-    config.env_runners(num_env_runners=0, num_envs_per_env_runner=64)
-    config.training(minibatch_size=512, num_epochs=4, lr=1e-3)
+    # Cheapest asks eight times for the lowest price in a list that its mask allows.
+    config = rllib_ext.default_config(Cheapest).debugging(seed=0).training(gamma=0)
     config.rl_module(rl_module_spec=RLModuleSpec(RewardPredictor))
-    algo = rllib_ext.configure(config).build_algo()
-    for _ in range(10):
-        print(algo.train()["env_runners"]["episode_return_mean"])
-    print(rllib_ext.evaluate(rllib_ext.export(algo, "policy.onnx")))
+    algo = config.build_algo()
+    for _ in range(6):
+        learned = algo.train()["learners"]["default_policy"]
+        print(f"Loss of the predicted rewards: {learned['reward_loss']:.3f}")
+
+    score = rllib_ext.evaluate(algo, deterministic=True)["episode_return_mean"]
+    print(f"It answers {score:.2f} of 8 questions.")
+    algo.stop()
