@@ -16,7 +16,7 @@ from mkdocs.structure.files import File, InclusionLevel
 from rllib_ext.cli.main import parser
 
 ROOT = Path(__file__).resolve().parents[2]
-LINK = re.compile(r"(?<=\]\()[\w./-]+(?=[#)])")
+LINK = re.compile(r'(?:(?<=\]\()|(?<=<img src="))[\w./-]+(?=[#)"])')
 SHOWN_OF_A_FOLDER = (".js", ".md", ".mjs", ".py", ".yaml")
 INSTALLED = tempfile.TemporaryDirectory()
 
