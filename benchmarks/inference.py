@@ -10,21 +10,18 @@ import onnxruntime
 from rllib_ext import ModelRunner, export
 
 from .relic import scenes
-from .timing import rate, show
+from .timing import rate, rates, show
 from .training import Case
 
 
-def _rates(runner, observations):
+def _works(runner, observations):
     def in_three_steps():
         for agent, observation in observations.items():
             runner.put_observations(agent, observation)
         runner.decide_batch()
         return len([runner.get_action(agent) for agent in observations])
 
-    return {
-        "act": rate(lambda: len(runner.act(observations))),
-        "put-decide-get": rate(in_three_steps),
-    }
+    return {"act": lambda: len(runner.act(observations)), "put-decide-get": in_three_steps}
 
 
 def exported(name):
@@ -36,9 +33,9 @@ def exported(name):
     with tempfile.TemporaryDirectory() as folder:
         runner = ModelRunner(export(algo, Path(folder) / "policy.onnx"))
     algo.stop()
-    rates = _rates(runner, dict(enumerate(seen)))
-    rates["one agent"] = rate(lambda: len([runner.act({0: scene}) for scene in seen]))
-    show(f"{name}, 256 agents, decisions/s", rates, {"compute_single_action": stock})
+    works = _works(runner, dict(enumerate(seen)))
+    works["one agent"] = lambda: len([runner.act({0: scene}) for scene in seen])
+    show(f"{name}, 256 agents, decisions/s", rates(works), {"compute_single_action": stock})
 
 
 def ml_agents(name):
@@ -52,9 +49,11 @@ def ml_agents(name):
     feeds = {i.name: rng.random((256, *i.shape[1:]), np.float32) for i in session.get_inputs()}
     sensors = [values for key, values in feeds.items() if key.startswith("obs")]
     runner = ModelRunner(path)
-    bare = rate(lambda: len(session.run(list(runner.applier), feeds)[0]))
-    rates = _rates(runner, {agent: [values[agent] for values in sensors] for agent in range(256)})
-    show(f"{name}, 256 agents, decisions/s", rates, {"bare onnxruntime": bare})
+    works = _works(runner, {agent: [values[agent] for values in sensors] for agent in range(256)})
+    outputs = list(runner.applier)
+    found = rates({"bare": lambda: len(session.run(outputs, feeds)[0]), **works})
+    bare = {"bare onnxruntime": found.pop("bare")}
+    show(f"{name}, 256 agents, decisions/s", found, bare)
 
 
 CASES = {"runner": exported, "runner-ml-agents": ml_agents}

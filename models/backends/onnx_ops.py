@@ -129,6 +129,10 @@ class OnnxOps:
         model.graph.input.extend(self.inputs)
         model.graph.output.extend(self.outputs)
 
+    def use(self, weights: Mapping[str, Read], constants: Mapping[str, np.ndarray]) -> None:
+        """From now on, names are those of another part of the model."""
+        self._weights, self._constants = weights, constants
+
     def weight(self, name: str) -> Value:
         if name in self._constants:
             return self.constant(self._constants[name])
@@ -247,7 +251,9 @@ class OnnxOps:
     def histogram(self, index: Value, size: Any, values: Value | None = None) -> Value:
         values = values or self._filled(self._like(index), 1.0)
         zeros = self._filled(self._shape([size]), 0, values.dtype)
-        return self.node("ScatterElements", zeros, index, values, reduction="add")
+        # Before opset 16, it is right only where no index repeats, as in a one-hot code.
+        adding = {"reduction": "add"} if self.opset >= 16 else {}
+        return self.node("ScatterElements", zeros, index, values, dtype=None, **adding)
 
     def segment_sum(self, x: Value, owner: Value, count: Any) -> Value:
         return self._scatter(x, owner, count, "add")

@@ -14,7 +14,7 @@ from onnx import helper, inliner
 from torch import Tensor
 
 from ..encoder import ForwardPass, Segments
-from .onnx_ops import OPSET, OnnxOps, Value
+from .onnx_ops import OnnxOps, Value
 from .torch_ops import TorchOps
 
 DOMAIN = "rllib_ext"
@@ -58,16 +58,17 @@ class Trace:
         self.forbidden: Tensor | None = None
         self.calls: list[_Call] = []
 
-    def splice(self, model: onnx.ModelProto) -> onnx.ModelProto:
-        model.functions.extend(map(_function, self.calls))
+    def splice(self, model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
+        model.functions.extend(_function(call, opset) for call in self.calls)
         model = inliner.inline_local_functions(model)
         del model.opset_import[:]
-        model.opset_import.append(helper.make_opsetid("", OPSET))
+        model.opset_import.append(helper.make_opsetid("", opset))
         return model
 
 
-def _function(call: _Call) -> onnx.FunctionProto:
+def _function(call: _Call, opset: int) -> onnx.FunctionProto:
     ops = OnnxOps({}, {}, one_thread=False, prefix=f"{call.name}_")
+    ops.opset = opset
     inputs = [Value(ops, f"given_{index}", dtype) for index, dtype in enumerate(call.dtypes)]
     outputs = [ops.node("Identity", result) for result in call.compute(ops, *inputs)]
     constants = [
@@ -79,7 +80,7 @@ def _function(call: _Call) -> onnx.FunctionProto:
         [value.name for value in inputs],
         [value.name for value in outputs],
         constants + ops.nodes,
-        [helper.make_opsetid("", OPSET)],
+        [helper.make_opsetid("", opset)],
     )
 
 

@@ -139,6 +139,11 @@ class ExportedPolicy(Model):
         self.choices.check(batch, source)
         return columns, masks
 
+    def pack(self, observations: list[Any]) -> Inputs:
+        batch = self.layout.pack(observations)
+        self.choices.check(batch, str)
+        return dict(zip(self.layout.names, batch.arrays, strict=True)), None
+
     def recall(self, batch: Batch) -> None:
         if self.steps.depth:
             newest = self._observations(batch)

@@ -39,6 +39,8 @@ class Model(ABC):
         #: Seconds so far, by stage.
         self.timings: dict[str, float] = defaultdict(float)
         self._memory: Memory | None = None
+        #: The slots and the memories of the last decision, which `_memory` does not yet hold.
+        self._newest: tuple[np.ndarray, list[np.ndarray]] | None = None
 
     @abstractmethod
     def request(self, agent_id: Hashable, observation: Any, action_mask: Any) -> Any:
@@ -50,6 +52,10 @@ class Model(ABC):
 
         Raises `ObservationError` for what is left to check, or `NoChoiceError` if nobody has one.
         """
+
+    @abstractmethod
+    def pack(self, observations: list[Any]) -> Inputs | None:
+        """`request` and `gather` at once, without masks. None leaves them to those two."""
 
     @abstractmethod
     def actions(self, batch: Batch) -> list[Any]:
@@ -74,8 +80,7 @@ class Model(ABC):
         """Fill `batch.actions`. Memories change only once all has gone well."""
         started = time.perf_counter()
         if self.initial:
-            self._memory = self._memory or Memory(list(self.initial.values()))
-            batch.memory = dict(zip(self.initial, self._memory.read(slots, fresh), strict=True))
+            batch.memory = dict(zip(self.initial, self._recalled(slots, fresh), strict=True))
             self.recall(batch)
         feeds = self.generator.generate(self.shapes, batch)
         feeds = {name: np.asarray(tensor, self.dtypes[name]) for name, tensor in feeds.items()}
@@ -90,18 +95,32 @@ class Model(ABC):
                 is_bad = np.broadcast_to(~np.isfinite(by_agent).all(axis=1), batch.size)
                 raise NotFinite(np.flatnonzero(is_bad))
         self.applier.apply(outputs, batch)
-        if self._memory:
-            shaped = self.initial.items()
-            self._memory.write(slots, [batch.memory[k].reshape(-1, *v.shape) for k, v in shaped])
+        if self.initial:
+            self._newest = (
+                slots.copy(),
+                [
+                    np.asarray(batch.memory[name], own.dtype).reshape(-1, *own.shape)
+                    for name, own in self.initial.items()
+                ],
+            )
         self.timings["generate"] += generated - started
         self.timings["model"] += ran - generated
         self.timings["apply"] += time.perf_counter() - ran
 
+    def _recalled(self, slots: np.ndarray, fresh: np.ndarray) -> list[np.ndarray]:
+        """While the same agents decide again and again, their memories stay out of the table."""
+        self._memory = self._memory or Memory(list(self.initial.values()))
+        if self._newest:
+            if slots.tobytes() == self._newest[0].tobytes() and not fresh.any():
+                return self._newest[1]
+            self._memory.write(*self._newest)
+            self._newest = None
+        return self._memory.read(slots, fresh)
+
 
 def stacked_masks(masks: Sequence[np.ndarray | None]) -> np.ndarray | None:
     """From each agent's allowed choices, or None for all."""
-    given = next((mask for mask in masks if mask is not None), None)
-    if given is None:
+    if not (given := [mask for mask in masks if mask is not None]):
         return None
-    everything = np.ones_like(given)
+    everything = np.ones_like(given[0])
     return np.array([everything if mask is None else mask for mask in masks], np.float32)

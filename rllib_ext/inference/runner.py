@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import repeat
 from pathlib import Path
@@ -87,6 +88,9 @@ class ModelRunner(Decider):
         self._rng = np.random.default_rng(seed)
         self._slots: dict[Hashable, int] = {}
         self._free_slots: list[int] = []
+        #: The agents of the last decision and their slots, unless one has since been forgotten.
+        self._last_ids: list[Hashable] = []
+        self._last_slots = _NO_SLOTS
 
     def has_model(self, path: str | os.PathLike[str], device: str = "cpu") -> bool:
         """Whether this runner runs the file now at `path`, on `device`."""
@@ -111,6 +115,38 @@ class ModelRunner(Decider):
     def _forget(self, agent_id: Hashable) -> None:
         if agent_id in self._slots:
             self._free_slots.append(self._slots.pop(agent_id))
+            self._last_ids = []
+
+    def act(
+        self,
+        observations: Mapping[Any, Any],
+        done: Collection[Any] = (),
+        action_masks: Mapping[Any, Any] | None = None,
+    ) -> dict[Any, Any]:
+        """Decide for many agents in one run of the model.
+
+        Args:
+            observations: By agent, as the environment gives them.
+            done: The agents whose episodes have ended, or a mapping from each to whether it has.
+                They are forgotten, and get no action.
+            action_masks: By agent, a mask that is not in its observation.
+
+        Returns:
+            By agent, an action as the environment takes it.
+
+        Raises:
+            ObservationError: If an observation is bad. The other agents have then been served.
+        """
+        if self._model and len(observations) >= _MANY and not action_masks and not self._requests:
+            if ended := {a for a in done if not isinstance(done, Mapping) or done[a]}:
+                super().act({}, ended)
+                observations = {a: own for a, own in observations.items() if a not in ended}
+            # Nothing is copied for each agent. If anything is amiss, the other way names it.
+            started, agent_ids = time.perf_counter(), list(observations)
+            with suppress(ObservationError, NotFinite):
+                if agent_ids and (inputs := self._model.pack(list(observations.values()))):
+                    return self._serve(self._model, agent_ids, inputs, started)
+        return super().act(observations, done, action_masks)
 
     def _decide(self, requests: dict[Hashable, Any]) -> list[InputError]:
         model, started = self._model, time.perf_counter()
@@ -118,16 +154,9 @@ class ModelRunner(Decider):
         agent_ids, inputs, faults = _gather(model, requests)
         if not agent_ids:
             return faults
-        batch = Batch(agent_ids, *inputs, self._rng, self.deterministic)
-        slots, fresh = self._slots_for(agent_ids) if model.initial else (_NO_SLOTS, _NO_SLOTS)
-        self.timings["gather"] += time.perf_counter() - started
         try:
-            model.run(batch, slots, fresh)
-        except BaseException as error:
-            for index in np.flatnonzero(fresh):  # Their slots still hold others' memories.
-                self._forget(agent_ids[index])
-            if not isinstance(error, NotFinite):
-                raise
+            self._serve(model, agent_ids, inputs, started)
+        except NotFinite as error:
             failed = dict.fromkeys(agent_ids[row] for row in error.rows)
             faults += [
                 ObservationError(
@@ -138,21 +167,41 @@ class ModelRunner(Decider):
             ]
             others = {key: requests[key] for key in agent_ids if key not in failed}
             return faults + (self._decide(others) if others else [])
-        started = time.perf_counter()
-        self._actions.update(zip(agent_ids, model.actions(batch), strict=True))
-        self.timings["distribute"] += time.perf_counter() - started
         return faults
 
+    def _serve(
+        self, model: Model, agent_ids: list[Hashable], inputs: Inputs, started: float
+    ) -> dict[Hashable, Any]:
+        batch = Batch(agent_ids, *inputs, self._rng, self.deterministic)
+        slots, fresh = self._slots_for(agent_ids) if model.initial else (_NO_SLOTS, _NO_SLOTS)
+        self.timings["gather"] += time.perf_counter() - started
+        try:
+            model.run(batch, slots, fresh)
+        except BaseException:
+            for index in np.flatnonzero(fresh):  # Their slots still hold others' memories.
+                self._forget(agent_ids[index])
+            raise
+        started = time.perf_counter()
+        actions = dict(zip(agent_ids, model.actions(batch), strict=True))
+        self._actions.update(actions)
+        self.timings["distribute"] += time.perf_counter() - started
+        return actions
+
     def _slots_for(self, agent_ids: list[Hashable]) -> tuple[np.ndarray, np.ndarray]:
+        if agent_ids == self._last_ids:
+            return self._last_slots, np.zeros(len(agent_ids), bool)
         known = self._slots
         slots = np.fromiter(map(known.get, agent_ids, repeat(-1)), np.int64, len(agent_ids))
         fresh = slots < 0
         for index in np.flatnonzero(fresh).tolist():
             slot = self._free_slots.pop() if self._free_slots else len(known)
             slots[index] = known[agent_ids[index]] = slot
+        self._last_ids, self._last_slots = agent_ids.copy(), slots
         return slots, fresh
 
 
+#: From so many agents on, packing them together is quicker than one by one.
+_MANY = 8
 _NO_SLOTS = np.zeros(0, np.int64)
 
 

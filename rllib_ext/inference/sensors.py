@@ -41,6 +41,22 @@ class Sensors:
         except ObservationError as error:
             raise ObservationError(f"{error} (agent {agent_id!r})") from None
 
+    def stacked(self, observations: list[Any]) -> dict[str, np.ndarray] | None:
+        """The inputs for many agents. None unless all sensors are as the model takes them."""
+        if not self._plain_shapes or set(map(type, observations)) != {list}:
+            return None
+        tensors, count = {}, len(observations)
+        try:
+            by_sensor = zip(*observations, strict=True)
+            for (name, shape), arrays in zip(self.shapes.items(), by_sensor, strict=True):
+                dtypes, shapes = [own.dtype for own in arrays], [own.shape for own in arrays]
+                if dtypes.count(_FLOAT) < count or shapes.count(shape) < count:
+                    return None
+                tensors[name] = np.frombuffer(b"".join(arrays), _FLOAT).reshape(count, *shape)
+        except (AttributeError, TypeError, ValueError):
+            return None
+        return tensors if all(np.isfinite(own).all() for own in tensors.values()) else None
+
     def _converted(self, sensors: Any) -> list[np.ndarray]:
         if not isinstance(sensors, list | tuple):
             raise ObservationError(

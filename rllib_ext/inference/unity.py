@@ -151,6 +151,10 @@ class UnityModel(Model):
             masks[:, firsts] += np.add.reduceat(masks, firsts, axis=1) == 0
         return sensors, masks
 
+    def pack(self, observations: list[Any]) -> Inputs | None:
+        sensors = self.sensors.stacked(observations)
+        return None if sensors is None else (sensors, None)
+
     def _apply_floats(self, tensor: np.ndarray, batch: Batch) -> None:
         batch.actions[CONTINUOUS] = tensor
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rllib_ext.actions import ActionLayout
-from rllib_ext.actions.kinds import DiscretePart
-from rllib_ext.ragged.leaves import Categories, Flags, Numbers
+from rllib_ext.actions.kinds import DiscretePart, FloatPart
+from rllib_ext.ragged.leaves import Categories, Flags
 from rllib_ext.ragged.lists import Characters
 from rllib_ext.ragged.paths import column_name
 from rllib_ext.ragged.steps import AGENT, PREV_REWARD
@@ -19,18 +19,17 @@ from .sensor_plan import Field, Sensor, SensorPlan
 def setup_of(
     plan: SensorPlan, actions: ActionLayout, agents: Sequence[str], memory_size: int, opset: int
 ) -> Json:
-    """`docs/unity.md` explains each key."""
+    """The sensors in Unity's order, and what each number of them and of the actions is."""
     branches, continuous = list[Json](), list[Json]()
     for part in actions.parts:
-        is_discrete = isinstance(part, DiscretePart)
         for index in range(part.leaf.size):
             name = column_name(part.path, "action") + f"[{index}]" * bool(part.leaf.shape)
             if isinstance(part, DiscretePart):
-                own = {"size": int(part.counts[index]), "start": int(part.starts[index])}
-            else:
-                assert isinstance(part.leaf, Numbers)
-                own = {"range": f"{part.leaf.low.flat[index]:g} to {part.leaf.high.flat[index]:g}"}
-            (branches if is_discrete else continuous).append({"name": name, **own})
+                size, start = part.counts[index], part.starts[index]
+                branches.append({"name": name, "size": int(size), "start": int(start)})
+            elif isinstance(part, FloatPart):
+                low, high = part.leaf.low.flat[index], part.leaf.high.flat[index]
+                continuous.append({"name": name, "range": f"{low:g} to {high:g}"})
     return {
         "format": "unity",
         "format_version": EXPORT_VERSION,

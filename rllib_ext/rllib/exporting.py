@@ -127,11 +127,13 @@ class _Exporter:
 
     def for_unity(self, name: str, max_lengths: int | Mapping[str, int] | None) -> dict[str, bytes]:
         try:
-            graph = unity_graph(self.model, self.session, self.normalize, max_lengths)
+            graph = unity_graph(
+                self.model, self.session, self.live.distribution, self.normalize, max_lengths
+            )
         except UnknownLayer as error:
             raise SettingError(
-                f"{error.layer} has no export for Unity, which takes the built-in models only. "
-                "One of those can learn from this policy by `imitate`."
+                f"{error.layer} has no export for Unity, which takes a built-in model, or a torch "
+                "model around an EntityEncoder. Either can learn from this policy by `imitate`."
             ) from None
         cases = check_unity(graph, self.live)
         del graph.model.graph.output[-1], graph.model.graph.node[-1]

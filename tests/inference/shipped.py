@@ -5,13 +5,27 @@ from functools import cache
 import numpy as np
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Tuple
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rllib_ext import Select, configure
 from rllib_ext.envs import tasks
+from tests.models import own
 from tests.rllib.test_training import EVERYTHING, LSTM
 from tests.spaces import member
 from tests.structured import Army, Legacy
 from tests.support import Scripted, config_for
+
+
+class Headless(own.Encoding):
+    """It leaves masks and lists to the sampler, and suits RLlib's LSTM wrapper."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments, history=2, width=8)
+        self.num_outputs = self.encoder.width
+
+    def forward(self, input_dict, state, seq_lens):
+        return self.encoder(input_dict).features, state
+
 
 FIELDS = {
     "observations": Dict(
@@ -25,6 +39,7 @@ FIELDS = {
     "actions": EVERYTHING["actions"],
 }
 FIELD_OPTIONS = {
+    "width": 8,
     "attention_layers": 1,
     "relative": {"players.location": "home", "path": 0},
     "tables": {"cars": {"presence_column": 0}},
@@ -49,6 +64,15 @@ POINTING = {
 }
 TOWERS = {"tables": {"towers": {"fields": ["hp"], "mask": "alive"}}}
 WITH_LAST = LSTM | {"lstm_use_prev_action": True, "lstm_use_prev_reward": True}
+OWN_MODEL = LSTM | {"custom_model": Headless, "lstm_use_prev_reward": True}
+FLAT = {
+    "observations": Dict(
+        at=Box(-1, 1, (2,)),
+        kind=Discrete(4),
+        action_mask=Tuple([MultiBinary(3), MultiDiscrete([3, 3])]),
+    ),
+    "actions": Tuple([Discrete(3), MultiBinary(2), Box(-1, 1, (1,))]),
+}
 #: By name: the stack, algorithm, environment, its config, the model's, and the options.
 POLICIES = {
     "fields": ("rlmodule", "PPO", Scripted, FIELDS, LSTM, FIELD_OPTIONS),
@@ -56,6 +80,9 @@ POLICIES = {
     "pointing": ("rlmodule", "PPO", Scripted, POINTING, {"fcnet_activation": "Mish"}, TOWERS),
     "army": ("rlmodule", "PPO", Army, None, LSTM, {}),
     "legacy": ("modelv2", "PPO", Legacy, None, {}, Legacy.options),
+    "own": ("modelv2", "PPO", Scripted, RECALL, OWN_MODEL, {"history": 2}),
+    "own_pointing": ("rlmodule", "PPO", Scripted, POINTING, {"options": TOWERS}, TOWERS),
+    "flat": ("modelv2", "PPO", Scripted, FLAT, {"custom_model": own.Flat}, {}),
     "sac": ("rlmodule", "SAC", tasks.Homing, None, {}, {}),
     "dqn": ("rlmodule", "DQN", tasks.Cheapest, None, {}, {}),
 }
@@ -66,8 +93,10 @@ def algorithm(name):
     """Built once for all tests. Its weights are shaken, as new ones score all choices alike."""
     stack, kind, env, env_config, model, options = POLICIES[name]
     config = config_for(stack, env, kind, env_config, {"fcnet_hiddens": [16], **model})
-    config.experimental(_disable_action_flattening=name == "recall")
-    algo = configure(config, width=8, **options).build_algo()
+    config.experimental(_disable_action_flattening=env_config is RECALL)
+    if name == "own_pointing":
+        config.rl_module(rl_module_spec=RLModuleSpec(own.Module))
+    algo = configure(config, **options).build_algo()
     module = algo.get_module() if stack == "rlmodule" else algo.get_policy().model
     generator = torch.Generator().manual_seed(0)
     for weight in module.parameters():

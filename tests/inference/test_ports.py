@@ -60,7 +60,9 @@ def play(path, steps):
 
 
 @needs_node
-@pytest.mark.parametrize("name", POLICIES)
+@pytest.mark.parametrize(
+    "name", [name for name in POLICIES if name not in ("own_pointing", "flat")]
+)
 def test_javascript_acts_as_the_runner(files, name):
     steps = [{"observations": own, "greedy": True} for own in episode(name, steps=5)]
     steps[2]["done"], expected, rewards = ["agent1"], [], {}
@@ -69,7 +71,7 @@ def test_javascript_acts_as_the_runner(files, name):
     def last_rewards(batch):
         return np.array([rewards[agent] for agent in batch.agent_ids])
 
-    generators = {"prev_reward": last_rewards} if name == "recall" else {}
+    generators = {"prev_reward": last_rewards} if name in ("recall", "own") else {}
     runner = ModelRunner(files(name), deterministic=True, generators=generators)
     for time, step in enumerate(steps):
         step["rewards"] = dict.fromkeys(step["observations"], 1.5)

@@ -212,3 +212,20 @@ def test_a_mask_may_mark_what_is_forbidden(path):
     assert runner.act({"ann": seen(0)}, action_masks={"ann": masks})["ann"].tolist() == [1, 2]
     with pytest.raises(SettingError, match="mask_marks must be"):
         ModelRunner(path, mask_marks="unavailable")
+
+
+def test_many_agents_at_once_act_and_remember_as_one_by_one(path):
+    (together, logits), (apart, expected) = recording(path), recording(path)
+    crowds = [range(12), range(12), range(11, -1, -1), range(3), range(20), range(20), range(20)]
+    for time, agents in enumerate(crowds):
+        asked, done = {agent: seen(time + agent) for agent in agents}, [time] * (time > 3)
+        assert list(together.act(asked, done)) == [agent for agent in agents if agent not in done]
+        for agent in agents:
+            apart.put_observations(agent, asked[agent], done=agent in done)
+            apart.decide_batch()
+        np.testing.assert_allclose(
+            [logits[a] for a in expected], list(expected.values()), atol=1e-5
+        )
+    with pytest.raises(ObservationError, match=r"expected a list.*agent 30"):
+        together.act({**asked, 30: "nonsense", 31: seen(0)})
+    assert together.get_action(31) is not None

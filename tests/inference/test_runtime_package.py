@@ -16,7 +16,8 @@ sys.modules.update(dict.fromkeys(sys.argv[2:]))  # These can no longer be import
 import rllib_ext
 assert rllib_ext.__file__.endswith("site/rllib_ext/__init__.py")
 runner = rllib_ext.ModelRunner(sys.argv[1], deterministic=True)
-print(runner.act({"ann": [{"colour": 2, "items": [3]}]}), rllib_ext.HeuristicPolicy(abs).act({1: -2}))
+print(runner.act({"ann": [{"colour": 2, "items": [3]}]}))
+print(rllib_ext.HeuristicPolicy(abs).act({1: -2}))
 try:
     rllib_ext.export
 except ImportError as error:
@@ -44,6 +45,7 @@ def test_its_wheel_runs_an_export_with_only_its_own_requirements(tmp_path):
     ]
     output = subprocess.check_output(command, cwd=tmp_path, text=True)
     assert output.splitlines() == [
-        "{'ann': 2} {1: 2}",
+        "{'ann': 2}",
+        "{1: 2}",
         "rllib_ext.export needs the whole of rllib-ext, and only its runtime is installed.",
     ]

@@ -190,3 +190,19 @@ def test_memory_entity_lists_and_seeds():
 def test_the_awkward_files_are_refused_with_the_reason(name, why):
     with pytest.raises(FormatError, match=why):
         ModelRunner(MODELS / f"discrete1vis0vec_2_3action_{name}.onnx")
+
+
+def test_a_crowd_is_checked_and_converted_as_each_agent_would_be(tmp_path):
+    path = write(
+        tmp_path,
+        "float[B,1,1,1] obs_0",
+        "float[B,1] continuous_actions",
+        "continuous_actions = Flatten(obs_0)",
+        version_number=3, memory_size=0, continuous_action_output_shape=1,
+    )  # fmt: skip
+    runner, crowd = ModelRunner(path), {n: [np.full((1, 1, 1), n, "f")] for n in range(20)}
+    assert np.ravel(list(runner.act(crowd).values())).tolist() == list(range(20))
+    assert runner.act({**crowd, "ann": [np.full((1, 1, 1), 255, np.uint8)]})["ann"] == 1
+    for bad in ([np.full((1, 1, 1), np.nan, "f")], [], crowd[0] * 2, [np.zeros(2, "f")]):
+        with pytest.raises(ObservationError, match="'bob'"):
+            runner.act({**crowd, "bob": bad})

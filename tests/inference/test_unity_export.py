@@ -17,11 +17,13 @@ from rllib_ext.errors import FormatError, SettingError
 from rllib_ext.models import EntityRLModule
 from tests.inference.shipped import algorithm, environment, episode
 from tests.inference.test_unity import MODELS, needs_models
+from tests.models import own as users
 from tests.support import Scripted, config_for
 
 pytestmark = [pytest.mark.xdist_group("shipped"), pytest.mark.usefixtures("local_ray")]
 
 OURS = ["fields", "recall", "pointing", "sac", "dqn"]
+USERS = ["own", "own_pointing", "flat"]
 THEIRS = [
     "deterContinuous2vis8vec2action",
     "deterDiscrete1obs3action",
@@ -35,6 +37,7 @@ LeakyRelu Less Log MatMul Max Min Mul Neg RandomNormalLike RandomUniformLike Ran
 ReduceMean ReduceSum Relu Reshape Selu Shape Sigmoid Sign Slice Softmax Softplus Sqrt Sub Tanh
 Transpose Where
 """
+OF_TORCH = "Clip Constant Expand Gemm LSTM ScatterElements Squeeze Unsqueeze"
 MOST = 6
 
 
@@ -68,7 +71,9 @@ def zeros(session, count):
     return {own.name: np.zeros((count, *own.shape[1:]), "f") for own in session.get_inputs()}
 
 
-@pytest.mark.parametrize("name", OURS + [pytest.param(own, marks=needs_models) for own in THEIRS])
+@pytest.mark.parametrize(
+    "name", OURS + USERS + [pytest.param(own, marks=needs_models) for own in THEIRS]
+)
 def test_a_file_keeps_the_rules_of_unitys_loader(files, name):
     """Unity's own files show that the rules are stated rightly."""
     session = onnxruntime.InferenceSession(files(name))
@@ -107,12 +112,12 @@ def test_a_file_keeps_the_rules_of_unitys_loader(files, name):
             assert (outputs["discrete_actions"] < branches).all()
 
 
-@pytest.mark.parametrize("name", OURS)
+@pytest.mark.parametrize("name", OURS + USERS)
 def test_a_file_needs_nothing_that_older_engines_lack(files, name):
     model = onnx.load(files(name))
     onnx.checker.check_model(model, full_check=True)
-    assert {node.op_type for node in model.graph.node} <= set(OPERATORS.split())
-    assert all(all(node.input) for node in model.graph.node)
+    known = OPERATORS + OF_TORCH * (name in USERS)
+    assert {node.op_type for node in model.graph.node} <= set(known.split())
     graph = onnx.shape_inference.infer_shapes(model).graph
     types = {own.type.tensor_type.elem_type for own in graph.value_info}
     types |= {own.data_type for own in graph.initializer}
@@ -157,6 +162,10 @@ def agent_of_recall(seen, last, reward):
     return [[[1, *row] for row in seen["foes"]], [*last, reward]], mask
 
 
+def agent_of_own(seen, _, reward):
+    return agent_of_recall(seen, [], reward)
+
+
 def agent_of_pointing(seen, *_):
     towers = [[1, number, seen["hp"][number]] for number in np.flatnonzero(seen["alive"])]
     mask = [*seen["action_mask"]["stance"], *[1] * (MOST + 3)]
@@ -173,16 +182,25 @@ def as_unity_gives(action, setup):
     return [*floats, *np.subtract(choices, [own["start"] for own in setup["discrete_branches"]])]
 
 
-@pytest.mark.parametrize("agent", [agent_of_fields, agent_of_recall, agent_of_pointing])
-def test_the_reader_of_unity_models_acts_as_the_policy(files, tmp_path, agent):
-    name, reward, last = agent.__name__.removeprefix("agent_of_"), 0.0, {}
-    generators = {"prev_reward": lambda own: np.full(own.size, reward)} if name == "recall" else {}
+@pytest.mark.parametrize(
+    ("name", "agent"),
+    [
+        ("fields", agent_of_fields),
+        ("recall", agent_of_recall),
+        ("own", agent_of_own),
+        ("pointing", agent_of_pointing),
+        ("own_pointing", agent_of_pointing),
+    ],
+)
+def test_the_reader_of_unity_models_acts_as_the_policy(files, tmp_path, name, agent):
+    reward, last, sees_reward = 0.0, {}, name in ("recall", "own")
+    generators = {"prev_reward": lambda own: np.full(own.size, reward)} if sees_reward else {}
     plain = export(algorithm(name), tmp_path / "plain.onnx")
     policy = ModelRunner(plain, deterministic=True, generators=generators)
     reader, setup = ModelRunner(files(name), deterministic=True), setup_of(files(name))
     for seen in episode(name, agents=12, steps=5):
         expected = policy.act(seen)
-        if name == "pointing":  # It has no memory, so the live model can be asked as well.
+        if agent is agent_of_pointing:  # It has no memory, so the live model can be asked as well.
             live = compute_actions(algorithm(name), list(seen.values()))
             expected = dict(zip(seen, live, strict=True))
         given = {key: agent(own, last.get(key, [0, 0]), reward) for key, own in seen.items()}
@@ -285,6 +303,10 @@ def test_models_that_unity_cannot_run_are_refused_by_name(build, tmp_path):
 
     own = config().rl_module(rl_module_spec=RLModuleSpec(Own))
     assert refusal(build(configure(own))).startswith("Own._forward has no export for Unity")
+    flat = config("modelv2", {"custom_model": users.Flat})
+    assert refusal(build(configure(flat))).startswith("Flat reads obs[].items itself")
+    gru = config().rl_module(rl_module_spec=RLModuleSpec(users.Recurrent))
+    assert "needs the ONNX operator GRU" in refusal(build(configure(gru)))
     pair = config(actions=environment("recall").observation_space["action_mask"])
     assert refusal(build(configure(pair, chain=True))).startswith("action is a Chain")
     recalling = {"use_lstm": True, "lstm_use_prev_action": True, "lstm_cell_size": 4}

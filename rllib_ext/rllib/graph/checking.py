@@ -180,7 +180,7 @@ def check_unity(graph: UnityGraph, live: Live) -> list[Json]:
             is_masked = np.zeros(logits.shape, bool)
             is_masked[:, choice_columns(actions)] = masks is not None and masks == 0
             live.require(_agree(logits, np.where(is_masked, FORBIDDEN, step.outputs)))
-        floats, choices = [], []
+        floats, choices = list[np.ndarray](), list[np.ndarray]()
         in_env = actions.to_env(step.actions, live.sampler.normalize_actions, clip=True)
         for part, own, value in zip(actions.parts, step.actions, in_env, strict=True):
             is_discrete = isinstance(part, DiscretePart)

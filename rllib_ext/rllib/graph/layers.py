@@ -8,7 +8,7 @@ import numpy as np
 from torch import nn
 
 from rllib_ext.errors import SettingError
-from rllib_ext.models.backends.onnx_ops import OnnxOps, Value
+from rllib_ext.models.backends.onnx_ops import OnnxOps, Read, Value
 from rllib_ext.models.layer_norms import keras_activation
 
 #: By torch's class name or Keras's function name, in lower case.
@@ -51,6 +51,11 @@ def activate(ops: OnnxOps, name: str, x: Value, **attributes: float) -> Value:
 
 def read_tensor(tensor: Any) -> np.ndarray:
     return np.asarray(tensor.numpy(force=True))
+
+
+def torch_weights(module: nn.Module) -> dict[str, Read]:
+    tensors = module.state_dict(keep_vars=True)
+    return {name: partial(read_tensor, own) for name, own in tensors.items()}
 
 
 def torch_weight(ops: OnnxOps, tensor: Any) -> Value:

@@ -18,7 +18,7 @@ from rllib_ext.ragged.paths import SHARED
 
 from ..own_models import network_in
 from . import backbones
-from .layers import Memory, UnknownLayer, read_tensor
+from .layers import Memory, UnknownLayer, torch_weights
 
 #: A subclass may replace these, and still acts as the graph does.
 _NOT_FOR_ACTING = """
@@ -75,15 +75,15 @@ class BuiltIn:
             raise UnknownLayer(f"{type(model).__name__}, a model of your own,")
         if changed := _overridden(model):
             raise UnknownLayer(f"{type(model).__name__}.{changed[0]}")
-        for encoder in network.users_encoders:
-            if isinstance(encoder, nn.Module):
-                raise UnknownLayer(f"The torch module {type(encoder).__name__}")
+        refuse_torch_encoders(network)
         self.model, self.network, self._session = model, network, session
         self._is_tf = isinstance(model, EntityModelV2) and not isinstance(model, nn.Module)
-        tensors = model.ops.weights if self._is_tf else _entities(model).state_dict(keep_vars=True)
-        read = self._read_variable if self._is_tf else read_tensor
         #: Those of the `network`, by name.
-        self.weights: dict[str, Read] = {name: partial(read, own) for name, own in tensors.items()}
+        self.weights: dict[str, Read] = (
+            {name: partial(self._read_variable, own) for name, own in model.ops.weights.items()}
+            if self._is_tf
+            else torch_weights(_entities(model))
+        )
 
     def _read_variable(self, variable: Any) -> np.ndarray:
         return np.asarray(self._session.run(variable) if self._session else variable.numpy())
@@ -107,6 +107,12 @@ class BuiltIn:
             total = value() if hidden is None else value() + hidden
             ops.output("value", ops.reshape(total, (-1,)), ("batch",))
         return logits, "plain"
+
+
+def refuse_torch_encoders(network: Any) -> None:
+    for encoder in network.users_encoders:
+        if isinstance(encoder, nn.Module):
+            raise UnknownLayer(f"The torch module {type(encoder).__name__}")
 
 
 def output_shapes(network: Any) -> dict[str, tuple[int | str, ...]]:

@@ -4,7 +4,7 @@ import copy
 import io
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -60,7 +60,7 @@ class _Workarounds(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-class _Step(nn.Module):
+class Step(nn.Module):
     """One decision of a copy of `model`, from and to the tensors of an exported policy."""
 
     def __init__(self, model: Any, gives_q_values: bool) -> None:
@@ -106,9 +106,12 @@ class _Step(nn.Module):
         is_modelv2 = hasattr(self.model, "view_requirements")
         logits, states = self._modelv2(given, states) if is_modelv2 else self._module(states)
         moved = (state - start for state, start in zip(states, self.initial, strict=True))
+        return *self._results(logits), *moved
+
+    def _results(self, logits: Any) -> Sequence[Tensor]:
         if self.actions.is_structured:
-            return *logits, *moved
-        return logits.reshape(-1, self.actions.width).clamp(min=2 * FORBIDDEN), *moved
+            return tuple(logits)
+        return [logits.reshape(-1, self.actions.width).clamp(min=2 * FORBIDDEN)]
 
     def _modelv2(self, given: dict[str, Tensor], states: list[Tensor]) -> Any:
         inputs: dict[str, Any] = {SampleBatch.OBS: self.rows}
@@ -174,52 +177,56 @@ class _Watch(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-@torch.no_grad()
 def traced_graph(model: Any, gives_q_values: bool) -> onnx.ModelProto:
-    step = _Step(model, gives_q_values)
+    return traced(Step(model, gives_q_values), output_shapes(network_in(model)), OPSET)
+
+
+@torch.no_grad()
+def traced(step: Step, shapes: Mapping[str, Sequence[Any]], opset: int) -> onnx.ModelProto:
+    """`shapes` are those of the outputs that come before the memory."""
     tensors = tuple(step.inputs.values())
     with _Watch(step.model) as watch:
         step(*tensors)
     for hook in watch.hooks:
         hook.remove()
-    shapes = output_shapes(network_in(model))
     outputs = [*shapes, *(f"state_out_{index}" for index in range(len(step.initial)))]
     axes = {name: {0: "batch"} for name in [*step.inputs, *outputs]}
     for name, column in zip(step.layout.names, step.layout.inputs, strict=True):
         axes[name] = {0: rows_name(step.layout, column.within)}
     axes |= {name: {0: str(shape[0])} for name, shape in shapes.items()}
     try:
-        graph = _exported(
-            step, tensors, input_names=list(step.inputs), output_names=outputs, dynamic_axes=axes
-        )
+        names = {"input_names": list(step.inputs), "output_names": outputs, "dynamic_axes": axes}
+        graph = _exported(step, tensors, opset, **names)
     except InputError:
         raise
     except Exception as error:
         reason = str(error).partition("\n")[0]
-        raise SettingError(f"{_culprit(watch)} cannot be exported: {reason}") from error
-    return step.trace.splice(graph)
+        raise SettingError(f"{_culprit(watch, opset)} cannot be exported: {reason}") from error
+    return step.trace.splice(graph, opset)
 
 
-def _exported(module: nn.Module, tensors: tuple[Any, ...], **names: Any) -> onnx.ModelProto:
+def _exported(
+    module: nn.Module, tensors: tuple[Any, ...], opset: int, **names: Any
+) -> onnx.ModelProto:
     file = io.BytesIO()
     with warnings.catch_warnings(), _Workarounds():
         warnings.simplefilter("ignore")  # `_Watch` and the check of the file stand in for these.
         options = {
             "dynamo": False,
             "autograd_inlining": False,
-            "opset_version": OPSET,
+            "opset_version": opset,
             "custom_opsets": {DOMAIN: 1},
         }
         torch.onnx.export(module, tensors, file, **options, **names)  # type: ignore[arg-type]
     return onnx.load_from_string(file.getvalue())
 
 
-def _culprit(watch: _Watch) -> str:
+def _culprit(watch: _Watch, opset: int) -> str:
     """The innermost layer that fails by itself, or else the model."""
     for name, layer, arguments in watch.calls:
         if all(isinstance(argument, Tensor) for argument in arguments):
             try:
-                _exported(layer, arguments)
+                _exported(layer, arguments, opset)
             except Exception:
                 return name
     return watch.running[0]
