@@ -60,6 +60,26 @@ def start_local_ray(**options: Any) -> None:
     _options.update(options)
 
 
+def start_lean_ray(*, log_to_driver: bool, **options: Any) -> None:
+    """`start_local_ray`, without the processes that only a cluster or a dashboard has a use for.
+
+    Each would take half a second or more of a core, to import Ray.
+    """
+    from ray._private import node, utils
+
+    unused = ["start_monitor"] + ["start_log_monitor"] * (not log_to_driver)
+    with (
+        patch.multiple(node.Node, **dict.fromkeys(unused, lambda self: None)),
+        # The agent then runs as it does where `ray[default]` is not installed.
+        patch.object(utils, "get_dashboard_dependency_error", ImportError),
+    ):
+        start_local_ray(
+            log_to_driver=log_to_driver,
+            _system_config={"prestart_worker_first_driver": False},
+            **options,
+        )
+
+
 def _keep_to_loopback() -> None:
     os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
     from ray._private import ray_constants

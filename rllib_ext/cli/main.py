@@ -48,7 +48,7 @@ def parser() -> argparse.ArgumentParser:
         to.add_argument("--sides", nargs="+", metavar="PATTERN", help="of each side's agents' ids")
         to.add_argument("--winner", metavar="MODULE:FUNCTION", help="says who has won a game")
 
-    train = command("train", "Run an experiment through Ray Tune.")
+    train = command("train", "Run an experiment.")
     train.add_argument("experiment", metavar="NAME_OR_FILE", help="such as rpg_ppo, or a YAML file")
     train.add_argument("--out", metavar="DIR", help="the run's folder (default: runs/NAME-TIME)")
     add_set(train)

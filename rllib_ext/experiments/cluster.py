@@ -11,7 +11,7 @@ from typing import Any
 import ray
 
 from rllib_ext.errors import SettingError
-from rllib_ext.local_ray import start_local_ray, usable_cores
+from rllib_ext.local_ray import start_lean_ray, usable_cores
 
 Resources = Mapping[str, float]
 #: Passed on to every process of the run.
@@ -41,7 +41,7 @@ def connect(
         )
         # Ray's CPUs are only counted. Sharing cores beats waiting for ever on a small machine.
         cpus = max(usable_cores(), math.ceil(sum(bundle.get("CPU", 0) for bundle in needs)))
-        start_local_ray(num_cpus=cpus, **options)
+        start_lean_ray(num_cpus=cpus, **options)
         return
     runtime_env: dict[str, Any] = {
         "env_vars": {name: os.environ[name] for name in _VARIABLES if name in os.environ}

@@ -22,6 +22,7 @@ from rllib_ext.errors import InputError
 from rllib_ext.models.options import FORMAT_VERSION
 from rllib_ext.rllib.checkpoints import read_manifest, write_manifest
 from rllib_ext.rllib.chosen import choices_of
+from rllib_ext.rllib.connector_frames import read_frames_without_source
 from rllib_ext.rllib.goals import STEPS, Goals
 from rllib_ext.rllib.guidance import IS_ASSISTED
 from rllib_ext.rllib.probing import Probe
@@ -128,6 +129,7 @@ class Trial(tune.Trainable):
         self.earlier_failures, self.first_traceback = 0, ""
         self.last_result: dict[str, Any] = {}
         self.saved_at, self.best_saved = time.monotonic(), -math.inf
+        read_frames_without_source()
         try:
             resumed = self.plan.resumed.get(trial_number(self.trial_id))
             # PBT may have changed its values. Later, Tune brings it back with others again.
