@@ -1,5 +1,7 @@
+import gc
 import os
 import secrets
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,16 @@ os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
 ROOT = Path(__file__).resolve().parent.parent
 # For Ray's workers, which unpickle the tests' environments by name.
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+NO_TF = "RLLIB_TEST_NO_TF_IMPORT"
+
+
+def pytest_collection(session):
+    gc.disable()  # Importing the libraries makes a million objects, and no garbage.
+
+
+def pytest_collection_finish(session):
+    gc.freeze()  # Or each full collection would walk them.
+    gc.enable()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -35,12 +47,30 @@ def no_cache_at_home(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def local_ray(no_stock_ray):
+    """Only the workers of a TensorFlow algorithm load TensorFlow, which takes seconds."""
     import ray
+    from ray.rllib.env.env_runner_group import EnvRunnerGroup
 
-    import rllib_ext
+    from rllib_ext.local_ray import start_lean_ray
+    from rllib_ext.rllib.connector_frames import read_frames_without_source
 
-    rllib_ext.start_local_ray(num_cpus=8, logging_level="ERROR", object_store_memory=500_000_000)
-    yield
+    read_frames_without_source()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(NO_TF, "1")
+        start_lean_ray(
+            num_cpus=8, log_to_driver=True, logging_level="ERROR", object_store_memory=500_000_000
+        )
+    plain = EnvRunnerGroup._make_worker
+
+    def make_worker(group, **arguments):
+        if group._remote_config.framework_str != "torch":
+            python = f"env -u {NO_TF} {sys.executable}"
+            group._remote_args["runtime_env"] = {"py_executable": python}
+        return plain(group, **arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(EnvRunnerGroup, "_make_worker", make_worker)
+        yield
     ray.shutdown()
 
 
