@@ -15,7 +15,6 @@ from . import peer, timing
 from .default_runs import SEEDS, mean_return, train
 from .natural_units import Parity, Scheduler, shortest_first
 from .relic import SIZES, Relic
-from .training import Case, end_to_end
 
 #: By task, the return that counts as solved, and the peer's `gamma`.
 _TUNED = {
@@ -49,13 +48,6 @@ def tuned(name):
             flush=True,
         )
     print(f"{name}: {statistics.geometric_mean(ratios):.1f}x in the geometric mean")
-
-
-def speed(name):
-    for size in ("small", "large"):
-        algo = Case(env_config={"size": size}).config("rlmodule").build_algo()
-        timing.show(f"{name}, {size}", {"rlmodule": end_to_end(algo)}, {"peer": peer.speed(size)})
-        algo.stop()
 
 
 def _paying(factor, bounds):
@@ -126,7 +118,6 @@ def untuned(env, for_peer, seconds, name):
 
 CASES = {
     "tuned": tuned,
-    "speed": speed,
     "parity": parity,
     "scheduler": partial(scheduler, False, 1),
     "scheduler-bounds": partial(scheduler, True, 1),

@@ -96,13 +96,6 @@ def on_relic(size: str, scenes: int, seed: int, **settings) -> PPO:
                seed=seed, device="cpu", **settings)  # fmt: skip
 
 
-def speed(size):
-    """Steps a second, end to end, with the settings of the training benchmarks."""
-    model = on_relic(size, 512, 0).learn(4096)
-    started = time.perf_counter()
-    return model.learn(3 * 4096).num_timesteps / (time.perf_counter() - started)
-
-
 def tuned(task, target, seed):
     """The seconds and the steps until `target`."""
     if task in SIZES:

@@ -19,6 +19,15 @@ from ..ppo.descent import Descent, is_plain_adam
 from ..ppo.loss import Categorical, Loss
 from ..ppo.update import Batch, Epochs, Step, epochs_of
 
+#: Methods of RLlib's loop, which may have been wrapped, as they are for a teacher's penalty.
+_STEPS = {
+    "compute_losses",
+    "compute_loss_for_module",
+    "compute_gradients",
+    "postprocess_gradients",
+    "apply_gradients",
+}
+
 
 def makes_epochs_itself(learner: Any, batches: Mapping[str, Any]) -> bool:
     """Whether RLlib's loop would do nothing that ours does not."""
@@ -29,7 +38,7 @@ def makes_epochs_itself(learner: Any, batches: Mapping[str, Any]) -> bool:
         and not config.torch_compile_learner
         and learner._grad_scalers is None
         and learner._lr_scheduler_classes is None
-        and "compute_losses" not in vars(learner)  # As for a teacher's penalty.
+        and not vars(learner).keys() & _STEPS
         and type(learner.module) is MultiRLModule
         and weights == len(learner._params)  # Modules share none.
         and all(_is_plain(learner, module_id) for module_id in batches)

@@ -23,6 +23,8 @@ from ..ppo.update import Batch, Step, epochs_of
 from ..structured import clipping_for, has_usual_loss
 from .own_model import ReadsRows
 
+#: Methods of RLlib's loop, which the user may have wrapped.
+_STEPS = {"learn_on_batch", "learn_on_loaded_batch", "extra_grad_process", "stats_fn"}
 _QUICKER = {
     torch_action_dist.TorchCategorical: Categorical,
     torch_action_dist.TorchDiagGaussian: Gaussian,
@@ -49,6 +51,7 @@ def _is_plain(policy: Any, batch: SampleBatch) -> bool:
         and not (policy.is_recurrent() or overrides(policy.callbacks, "on_learn_on_batch"))
         and not any("custom_loss" in own or "metrics" in own for own in hooks)
         and has_usual_loss(policy)
+        and not vars(policy).keys() & _STEPS
         and is_plain_adam(policy._optimizers)
     )
 

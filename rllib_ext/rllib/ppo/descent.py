@@ -10,7 +10,7 @@ def is_plain_adam(optimizers: list[Any]) -> bool:
     if len(optimizers) != 1 or type(optimizers[0]) is not torch.optim.Adam:
         return False
     group, *others = optimizers[0].param_groups
-    is_float32 = all(weight.dtype is torch.float32 for weight in group["params"])
+    is_float32 = {own.dtype for own in group["params"] if own.requires_grad} == {torch.float32}
     is_variant = group["amsgrad"] or group["decoupled_weight_decay"]
     return bool(group["fused"] and is_float32 and not (others or is_variant))
 

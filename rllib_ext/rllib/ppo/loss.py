@@ -54,7 +54,7 @@ class Gaussian:
         self.mean, self.log_std = inputs.chunk(2, dim=1)
 
     def logp(self, actions: Tensor) -> Tensor:
-        gaps = (actions.view_as(self.mean) - self.mean) / self.log_std.exp()
+        gaps = (actions.reshape_as(self.mean) - self.mean) / self.log_std.exp()
         return -(gaps.square() / 2 + self.log_std + _HALF_LOG_TAU).sum(1)
 
     def entropy(self) -> Tensor:
