@@ -19,7 +19,7 @@ _GIVES_WAY_TO = {
     "lr_schedule": ("lr",),
     "entropy_coeff_schedule": ("entropy_coeff",),
     "train_batch_size": ("_train_batch_size_per_learner",),
-    "n_step": ("rollout_fragment_length",),
+    "n_step": ("rollout_fragment_length", "_model_config.use_lstm"),
     "kl_coeff": ("use_kl_loss", "kl_target"),
 }
 
