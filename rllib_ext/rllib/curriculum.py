@@ -62,7 +62,8 @@ def _base(config: Any) -> dict[str, Any]:
     if not (known := getattr(config, CURRICULUM, None)):
         return dict(config.env_config)
     last = known["stages"][-1].get("env_config", {})
-    return {key: own for key, own in config.env_config.items() if key not in last} | known["hides"]
+    kept = {key: own for key, own in config.env_config.items() if key not in last}
+    return kept | dict(known["hides"])
 
 
 def stage_configs(config: Any) -> list[dict[str, Any]]:

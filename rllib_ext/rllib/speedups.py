@@ -13,7 +13,7 @@ _QUICK_CLASSES: dict[type, type] = {nn.Linear: QuickLinear, nn.Tanh: QuickTanh}
 
 def use_quick_kernels(model: object) -> None:
     # With a seed, RLlib turns on a mode in which torch fills each new tensor before writing to it.
-    torch.utils.deterministic.fill_uninitialized_memory = False
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     if isinstance(model, nn.Module) and mkl_is_slow():
         for layer in model.modules():
             layer.__class__ = _QUICK_CLASSES.get(type(layer), type(layer))

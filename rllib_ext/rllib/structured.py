@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from inspect import ismethod
 from typing import Any
 
 from rllib_ext.models.encoder.structured_head import clipping
 from rllib_ext.models.summary_distribution import SummaryDistribution
 
+from .ppo.wrapping import Mirrored
 from .refusals import algorithm_name
 
 _ADVANTAGES, _ATTRIBUTE = "advantages", "_rllib_ext_clips"
@@ -27,13 +27,7 @@ def prepare_structured_module(module: Any, config: Any, module_id: str | None) -
 def prepare_structured_policy(policy: Any) -> None:
     policy.dist_class = SummaryDistribution
     if "vtrace" not in policy.config:
-        policy.loss = partial(_clipped, policy.config["clip_param"], 2, policy.loss)
-
-
-def has_usual_loss(policy: Any) -> bool:
-    """Whether nothing but `prepare_structured_policy` has wrapped it."""
-    own = vars(policy).get("loss")
-    return own is None or (getattr(own, "func", None) is _clipped and ismethod(own.args[2]))
+        policy.loss = Mirrored(_clipped, policy.config["clip_param"], 2, policy.loss)
 
 
 def clipping_for(policy: Any, batch: Any) -> AbstractContextManager[Any]:

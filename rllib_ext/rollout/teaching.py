@@ -67,7 +67,7 @@ class Teacher:
         labels = self.notebook.as_made(batch, taught)
         self.notebook.note(waiting, self._recalled, labels)
         for label, own in zip(labels, decision.columns or decision.actions, strict=False):
-            self._agreed += np.count_nonzero(np.abs(label.ravel() - own.ravel()) < _NEAR)
+            self._agreed += int(np.count_nonzero(np.abs(label.ravel() - own.ravel()) < _NEAR))
             self._compared += label.size
         if not self.share:
             return arrays

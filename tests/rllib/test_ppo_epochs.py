@@ -38,12 +38,16 @@ CASES = {
 }
 
 
-def assert_learns_as_rllib(build, monkeypatch, make_config):
+def assert_learns_as_rllib(build, monkeypatch, make_config, **options):
+    skipped = ["throughput", *["total_loss"] * ("imitate" in options)]
+
     def trained():
-        algo = build(configure(make_config(), standardize=False))  # Each samples other rows.
+        algo = build(
+            configure(make_config(), standardize=False, **options)
+        )  # Each samples other rows.
         result = [algo.train() for _ in range(2)][-1]
         figures = flatten_dict(result.get("learners") or result["info"]["learner"])
-        steady = {key: value for key, value in figures.items() if "throughput" not in key}
+        steady = {key: value for key, value in figures.items() if not any(map(key.count, skipped))}
         return weights_of(algo), steady
 
     calls, learn = [], Epochs.learn
@@ -71,6 +75,25 @@ def test_it_gives_rllibs_weights_and_figures(build, monkeypatch, stack, case):
 @pytest.mark.parametrize("model", [own.Encoding, own.Module])
 def test_it_serves_a_model_of_the_users_own(build, monkeypatch, model):
     assert_learns_as_rllib(build, monkeypatch, lambda: with_model(model, KeyHolder))
+
+
+def first_choice(observation):
+    return 0
+
+
+@pytest.mark.parametrize("stack", STACKS)
+def test_it_holds_a_student_and_then_adds_the_penalty(build, monkeypatch, stack):
+    imitate = {"teacher": first_choice, "steps": 64, "lr": 1e-4}
+    assert_learns_as_rllib(build, monkeypatch, lambda: config_for(stack, Scripted), imitate=imitate)
+
+
+def test_a_wrapped_loss_is_still_called(build):
+    algo, calls = build(configure(config_for("rlmodule", Scripted))), []
+    learner = algo.learner_group._learner
+    plain = learner.compute_loss_for_module
+    learner.compute_loss_for_module = lambda **given: calls.append(1) or plain(**given)
+    algo.train()
+    assert len(calls) == 4
 
 
 def test_a_callback_still_sees_each_minibatch(build):

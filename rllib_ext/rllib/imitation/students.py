@@ -5,11 +5,11 @@ from functools import partial
 from typing import Any, TypeVar
 
 from ..new_stack.stack import on_learners
+from ..ppo.wrapping import students_in
 from ..stacks import stack_of
 from .student import Student
 from .torch_students import ModuleStudent, TorchPolicyStudent
 
-_ATTRIBUTE = "_rllib_ext_students"
 Result = TypeVar("Result")
 
 
@@ -23,7 +23,7 @@ def on_student(algo: Any, policy_id: str, function: Callable[[Any], Result]) -> 
 
 def _student(holder: Any, policy_id: str) -> Student:
     """`holder` is a learner or a policy."""
-    known: dict[str, Student] = vars(holder).setdefault(_ATTRIBUTE, {})
+    known: dict[str, Student] = students_in(holder)
     if policy_id not in known:
         if hasattr(holder, "compute_losses"):
             known[policy_id] = ModuleStudent(holder, policy_id)

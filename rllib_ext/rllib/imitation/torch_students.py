@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ..api_stack import set_learning_rate
 from ..new_stack.actor import device_of
+from ..ppo.wrapping import Mirrored
 from .student import (
     GRADIENT_LIMIT,
     STATES,
@@ -55,11 +56,11 @@ class TorchStudent(Student):
     def _measure(self, arrays: dict[str, Any]) -> float:
         return self._loss(self.model, arrays).item()
 
-    def _penalty(self, model: Any) -> Tensor | float:
+    def penalty_loss(self, model: Any) -> Tensor | float:
         arrays = self.penalty_batch()
         return 0.0 if arrays is None else self.penalty * self._loss(model, arrays)
 
-    def _held(self, logits: Tensor) -> Tensor:
+    def held(self, logits: Tensor) -> Tensor:
         """Their gradient is zero, and not missing: data-parallel learners need every one."""
         return (
             logits
@@ -88,14 +89,14 @@ class ModuleStudent(TorchStudent):
             for name in ("_update", "after_gradient_based_update"):
                 setattr(learner, name, partial(_locked, lock, getattr(learner, name)))
         self.module_id, self.lock = module_id, getattr(learner, _LOCK)
-        learner.compute_losses = partial(self._losses, learner.compute_losses)
+        learner.compute_losses = Mirrored(self._losses, learner.compute_losses)
 
     def _losses(self, own: Callable[..., Any], *, fwd_out: Any, batch: Any) -> Any:
         if (outputs := fwd_out.get(self.module_id)) is None:
             return own(fwd_out=fwd_out, batch=batch)
-        outputs[Columns.ACTION_DIST_INPUTS] = self._held(outputs[Columns.ACTION_DIST_INPUTS])
+        outputs[Columns.ACTION_DIST_INPUTS] = self.held(outputs[Columns.ACTION_DIST_INPUTS])
         losses = own(fwd_out=fwd_out, batch=batch)
-        return losses | {self.module_id: losses[self.module_id] + self._penalty(self.model)}
+        return losses | {self.module_id: losses[self.module_id] + self.penalty_loss(self.model)}
 
     def _logps(self, model: Any, arrays: dict[str, Any]) -> Tensor:
         batch = _tensors(arrays, model)
@@ -120,11 +121,11 @@ class TorchPolicyStudent(TorchStudent):
         settings = policy.config
         super().__init__(policy.model, settings["model"]["max_seq_len"], settings["seed"])
         self.policy, self.lock = policy, policy._lock
-        policy.loss = partial(self._whole_loss, policy.loss)
+        policy.loss = Mirrored(self._whole_loss, policy.loss)
 
     def _whole_loss(self, own: Callable[..., Any], model: Any, dist_class: Any, batch: Any) -> Any:
-        penalty = self._penalty(model)  # First, as a model keeps the values of its last call.
-        loss = own(model, lambda logits, *rest: dist_class(self._held(logits), *rest), batch)
+        penalty = self.penalty_loss(model)  # First, as a model keeps the values of its last call.
+        loss = own(model, lambda logits, *rest: dist_class(self.held(logits), *rest), batch)
         return [loss[0] + penalty, *loss[1:]] if isinstance(loss, list | tuple) else loss + penalty
 
     def _logps(self, model: Any, arrays: dict[str, Any]) -> Tensor:

@@ -16,6 +16,7 @@ from ray.rllib.utils.minibatch_utils import MiniBatchCyclicIterator
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
 from ..divergence import DroppedGradients
+from ..ppo.update import note_obstacle
 from ..speedups import fuse
 from .minibatches import minibatch_rows, minibatches
 from .ppo_epochs import make_epochs, makes_epochs_itself
@@ -122,6 +123,7 @@ class ColumnarPPOLearner(OnPolicyLearner, PPOTorchLearner):
         ):
             make_epochs(self, plan._batch, minibatch_rows(plan, epochs))
         else:
+            note_obstacle(self._device)
             yield from minibatches(plan, epochs)
 
 

@@ -17,9 +17,10 @@ from rllib_ext.models.rl_module import EntityRLModule
 
 from ..ppo.descent import Descent, is_plain_adam
 from ..ppo.loss import Categorical, Loss
-from ..ppo.update import Batch, Epochs, Step, epochs_of
+from ..ppo.update import Batch, Step, epochs_of
+from ..ppo.wrapping import has_other_wrappers, students_in
 
-#: Methods of RLlib's loop, which may have been wrapped, as they are for a teacher's penalty.
+#: Methods of RLlib's loop, which the user may have wrapped.
 _STEPS = {
     "compute_losses",
     "compute_loss_for_module",
@@ -38,7 +39,7 @@ def makes_epochs_itself(learner: Any, batches: Mapping[str, Any]) -> bool:
         and not config.torch_compile_learner
         and learner._grad_scalers is None
         and learner._lr_scheduler_classes is None
-        and not vars(learner).keys() & _STEPS
+        and not has_other_wrappers(learner, _STEPS)
         and type(learner.module) is MultiRLModule
         and weights == len(learner._params)  # Modules share none.
         and all(_is_plain(learner, module_id) for module_id in batches)
@@ -87,11 +88,12 @@ def _learn(learner: Any, module_id: str, batch: Batch, minibatches: list[np.ndar
         penalizes_kl=kl_coeff > 0,
     )
     descent = Descent(optimizer, config.grad_clip, skips=config.torch_skip_nan_gradients)
-    step = Step(module, partial(_predict, module, config.use_critic), loss, descent)
+    predict = partial(_predict, module, config.use_critic)
+    step = Step(module, predict, loss, descent, students_in(learner).get(module_id))
     entropy_coeff = float(
         learner.entropy_coeff_schedulers_per_module[module_id].get_current_value()
     )
-    epochs: Epochs = epochs_of(optimizer, module.entities if _is_built_in(module) else None)
+    epochs = epochs_of(optimizer, module.entities if _is_built_in(module) else None)
     coefficients = config.vf_loss_coeff, entropy_coeff, kl_coeff
     found = epochs.learn(step, batch, minibatches, *coefficients, reports_all=False)
     figures = {key: values[-1] for key, values in found.items()}

@@ -20,11 +20,12 @@ from ..own_models import network_in
 from ..ppo.descent import Descent, is_plain_adam
 from ..ppo.loss import COLUMNS, Categorical, Gaussian, Loss
 from ..ppo.update import Batch, Step, epochs_of
-from ..structured import clipping_for, has_usual_loss
+from ..ppo.wrapping import has_other_wrappers, students_in
+from ..structured import clipping_for
 from .own_model import ReadsRows
 
 #: Methods of RLlib's loop, which the user may have wrapped.
-_STEPS = {"learn_on_batch", "learn_on_loaded_batch", "extra_grad_process", "stats_fn"}
+_STEPS = {"loss", "learn_on_batch", "learn_on_loaded_batch", "extra_grad_process", "stats_fn"}
 _QUICKER = {
     torch_action_dist.TorchCategorical: Categorical,
     torch_action_dist.TorchDiagGaussian: Gaussian,
@@ -50,8 +51,7 @@ def _is_plain(policy: Any, batch: SampleBatch) -> bool:
         and len(policy.devices) == 1
         and not (policy.is_recurrent() or overrides(policy.callbacks, "on_learn_on_batch"))
         and not any("custom_loss" in own or "metrics" in own for own in hooks)
-        and has_usual_loss(policy)
-        and not vars(policy).keys() & _STEPS
+        and not has_other_wrappers(policy, _STEPS)
         and is_plain_adam(policy._optimizers)
     )
 
@@ -89,7 +89,8 @@ def _learn(policy: Any, batch: SampleBatch, config: Any) -> dict[str, Any]:
     predict = partial(_predict, policy)
     coefficients = settings["vf_loss_coeff"], policy.entropy_coeff, kl_coeff
     with policy._lock:
-        step = Step(model.train(), predict, loss, Descent(optimizer, limit, skips=False))
+        student = next(iter(students_in(policy).values()), None)
+        step = Step(model.train(), predict, loss, Descent(optimizer, limit, skips=False), student)
         epochs = epochs_of(optimizer, ops)
         found = epochs.learn(step, columns, minibatches, *coefficients, reports_all=True)
     found["grad_gnorm"] = np.minimum(found.pop("gradient_norm"), limit or np.inf)

@@ -16,6 +16,7 @@ from ray.rllib.utils.sgd import standardized
 
 from rllib_ext.rollout.advantages import generalized_advantages
 
+from ..ppo.update import note_obstacle
 from ..units import Units, is_due, recordings_in, standardizes
 from .learning import by_step, trajectory_ends
 from .ppo_epochs import make_epochs, makes_epochs_itself
@@ -179,4 +180,6 @@ def train_one_step(own: Callable[..., Any], algo: Any, batch: Any, *args: Any) -
         trained = {key: own for key, own in batches.items() if trains is None or trains(key, batch)}
         if makes_epochs_itself(algo, trained):
             return make_epochs(algo, batch, trained)
+        for key in trained:
+            note_obstacle(getattr(algo.get_policy(key), "device", "cpu"))
         return own(algo, batch, *args)

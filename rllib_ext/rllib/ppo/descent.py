@@ -45,7 +45,7 @@ class Descent:
             if len(used) < len(found):
                 self.flat.zero_()
             torch._foreach_copy_(gradients, [found[index] for index in used])
-            norm = self.flat.dot(self.flat).sqrt()
+            norm: Tensor = self.flat.dot(self.flat).sqrt()
             if self.limit:
                 self.flat.mul_((self.limit / (norm + 1e-6)).clamp(max=1))
             self.flat.nan_to_num_(0, 0, 0)

@@ -25,11 +25,12 @@ if TYPE_CHECKING:
 _SPARE, _LEAST_ROOM = 1.125, 256
 
 
-def obstacle_to_static_shapes(ops: Any, rows: np.ndarray) -> str | None:
+def obstacle_to_static_shapes(step: "Step", ops: Any, rows: np.ndarray) -> str | None:
     if ops is None or ops.network.users_encoders:
         return "code of your own may do something else at each call"
     network = ops.network
     obstacles = {
+        "a teacher's lessons have no fixed shapes": step.is_taught,
         "attention has shapes that follow the longest list": network.attention,
         "the option 'history' has no fixed shapes": network.steps.depth,
         "a structured action has no fixed shapes": network.actions.is_structured,

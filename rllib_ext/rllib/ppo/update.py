@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,9 @@ logger = logging.getLogger(__name__)
 
 Batch = dict[str, Any]
 _ATTRIBUTE = "_rllib_ext_epochs"
+_IN_RLLIB = (
+    "memory, several learners, or a loss, optimizer or callback of your own needs RLlib's loop"
+)
 
 
 @dataclass
@@ -31,6 +35,12 @@ class Step:
     predict: Callable[[Batch], tuple[Tensor, Tensor | None]]
     loss: Loss
     descent: Descent
+    #: A `TorchStudent`, if the policy has or has had a teacher.
+    student: Any = None
+
+    @property
+    def is_taught(self) -> bool:
+        return bool(self.student and (self.student.penalty or not self.student.is_free))
 
     def __call__(self, batch: Batch, rates: Tensor, reports: bool, fillers: int = 0) -> Tensor:
         """Gives the gradient's norm, and then any figures.
@@ -38,11 +48,15 @@ class Step:
         `rates` are the learning rate and the loss's coefficients. The last `fillers` observations
         only make up a fixed size, and no other column has them.
         """
+        # First, as a ModelV2 keeps the values of its last call.
+        penalty = self.student.penalty_loss(self.model) if self.is_taught else None
         logits, values = self.predict(batch)
+        if penalty is not None:
+            logits = self.student.held(logits)
         if fillers:
             logits, values = logits[:-fillers], values if values is None else values[:-fillers]
         loss, figures = self.loss(logits, values, batch, rates[1:], reports)
-        norm = self.descent.step(loss, rates[0])[None]
+        norm = self.descent.step(loss if penalty is None else loss + penalty, rates[0])[None]
         return norm if figures is None else torch.cat([norm, figures])
 
 
@@ -52,7 +66,6 @@ class Epochs:
     def __init__(self, ops: Any) -> None:
         self.ops, self.dropped = ops, DroppedGradients()
         self.static: StaticSteps | None = None
-        self.obstacle: str | None = None
 
     def learn(
         self,
@@ -89,16 +102,15 @@ class Epochs:
     ) -> list[Tensor]:
         if rates.is_cpu or not minibatches:
             return []
-        obstacle = obstacle_to_static_shapes(self.ops, batch[Columns.OBS])
+        obstacle = obstacle_to_static_shapes(step, self.ops, batch[Columns.OBS])
         results = []
         if not obstacle:
             if self.static is None or not self.static.makes(step):
                 self.static = StaticSteps(step, self.ops)
             results = self.static.learn(batch, minibatches, rates)
             obstacle = self.static.replayed.obstacle
-        if obstacle and obstacle != self.obstacle:
-            logger.warning("PPO learns without a CUDA graph, and so more slowly: %s.", obstacle)
-        self.obstacle = obstacle
+        if obstacle:
+            note_obstacle(rates.device, obstacle)
         return results
 
 
@@ -108,3 +120,10 @@ def epochs_of(optimizer: Any, ops: Any) -> Epochs:
         vars(optimizer)[_ATTRIBUTE] = Epochs(ops)
     epochs: Epochs = vars(optimizer)[_ATTRIBUTE]
     return epochs
+
+
+@cache
+def note_obstacle(device: torch.device, obstacle: str = _IN_RLLIB) -> None:
+    """Says each one once, and only to a GPU's user."""
+    if torch.device(device).type != "cpu":
+        logger.warning("PPO learns without a CUDA graph, and so more slowly: %s.", obstacle)
