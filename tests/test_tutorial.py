@@ -14,7 +14,7 @@ PROGRAMS = {"rllib-ext": COMMAND, "python": [sys.executable]}
 def follow(folder):
     """Saves each file and runs each command, in order. Gives what each command printed."""
     printed = {}
-    blocks = re.findall(r"(?:Save this as\s`(\S+)`:\n\n)?```(\w+)\n(.*?)```", TEXT, re.DOTALL)
+    blocks = re.findall(r"(?:Save\sthis\sas\s`(\S+)`:\n\n)?```(\w+)\n(.*?)```", TEXT, re.DOTALL)
     for name, language, code in blocks:
         if language == "sh":
             for line in code.splitlines():
