@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.utils.framework import try_import_tf
 
 from rllib_ext.errors import DivergenceError, FormatError, InputError, SettingError, suggestion
 from rllib_ext.rollout.return_scale import ReturnScale
@@ -66,6 +67,9 @@ class Saved:
         return policy
 
     def _policy(self, policy_id: str, spaces: tuple[Any, Any] | None) -> Any:
+        if self.config.framework_str == "tf2":
+            # Unpickling its variables would begin a graph, after which this is refused.
+            self._read(lambda: try_import_tf(error=True)[0].enable_eager_execution())
         return self._read(lambda: self.stack.stored_policy(self.folder, policy_id, spaces))
 
     def return_scale(self, policy_id: str) -> ReturnScale:

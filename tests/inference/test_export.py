@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 
@@ -10,9 +11,11 @@ from rllib_ext import ModelRunner, compute_actions, configure, export, register
 from rllib_ext.envs import tasks
 from rllib_ext.errors import FormatError, SettingError
 from rllib_ext.models import EntityRLModule
+from tests.cli.commands import run
+from tests.conftest import ROOT
 from tests.rllib.test_training import EVERYTHING, LSTM
 from tests.spaces import member
-from tests.support import Scripted, config_for, train_until_changed
+from tests.support import Scripted, config_for, slow, train_until_changed
 
 HISTORY = LSTM | {"lstm_use_prev_action": True}
 
@@ -22,7 +25,7 @@ HISTORY = LSTM | {"lstm_use_prev_action": True}
     [
         ("modelv2", "PPO", Scripted, {}, {}),
         ("rlmodule", "PPO", Scripted, {"fcnet_activation": "silu", "head_fcnet_hiddens": [8]}, {}),
-        ("tf2", "PPO", Scripted, {"fcnet_activation": "relu"}, {}),
+        slow("tf2", "PPO", Scripted, {"fcnet_activation": "relu"}, {}),
         ("modelv2", "APPO", tasks.Homing, {"free_log_std": True}, {}),
         ("tf2", "IMPALA", tasks.Homing, {"free_log_std": True}, {}),
         ("rlmodule", "APPO", tasks.Homing, {"free_log_std": True}, {}),
@@ -159,3 +162,13 @@ print(peak([2000]), peak([2000, *range(63)]))
 """
     alone, together = map(int, subprocess.check_output([sys.executable, "-c", code]).split())
     assert together < 2 * alone
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="RLlib pickles bytecode.")
+def test_a_new_process_exports_a_tensorflow_checkpoint(tmp_path):
+    shutil.unpack_archive(ROOT / "tests/stored/1/modelv2_tf.tar.xz", tmp_path / "saved")
+    run(tmp_path, "export", "saved", "--format", "unity", "--max-length", "3")
+    holder = [1, 2, 1, 3, 0, 0]  # It has colour 2, and the key.
+    runner = ModelRunner(tmp_path / "policy.onnx", deterministic=True)
+    assert runner.act({"ann": [[[1, 0, 0, 0, 0, 0], holder]]})["ann"].tolist() == [2]
