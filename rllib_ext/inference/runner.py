@@ -38,6 +38,14 @@ class ModelRunner(Decider):
         mask_marks: Whether a true value of an `action_mask` is "allowed" or, as in
             `mlagents_envs`, "forbidden".
         mask_order: As the option of `configure`, for masks that come beside observations.
+
+    Example:
+        >>> from rllib_ext import default_config, export
+        >>> algo = default_config("CartPole-v1").build_algo()
+        >>> with ModelRunner(export(algo, "policy.onnx")) as runner:
+        ...     runner.act({"ann": [0.0, 0.1, 0.0, -0.1]})["ann"] in (0, 1)
+        True
+        >>> algo.stop()
     """
 
     def __init__(

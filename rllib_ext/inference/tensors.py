@@ -35,7 +35,13 @@ Apply = Callable[[np.ndarray, Batch], None]
 
 
 class TensorGenerator(dict[str, Generate]):
-    """By input name, `function(batch)`, which gives the tensor."""
+    """A dict from each input's name to a `function(batch)` that gives its tensor.
+
+    A `ModelRunner` has one as its `generator`, and adds its argument `generators` to it.
+
+    Example:
+        >>> generators = TensorGenerator(prev_reward=lambda batch: np.zeros(batch.size, "float32"))
+    """
 
     def require(self, inputs: Iterable[str]) -> None:
         if missing := [name for name in inputs if name not in self]:
@@ -49,7 +55,14 @@ class TensorGenerator(dict[str, Generate]):
 
 
 class TensorApplier(dict[str, Apply]):
-    """By output name, `function(tensor, batch)`. They run in the order in which they were added."""
+    """A dict from each output's name to a `function(tensor, batch)` that reads it.
+
+    A `ModelRunner` has one as its `applier`, and adds its argument `appliers` to it. The functions
+    run in the order in which they were added.
+
+    Example:
+        >>> appliers = TensorApplier(summary=lambda tensor, batch: print(batch.agent_ids, tensor))
+    """
 
     def apply(self, outputs: Sequence[np.ndarray], batch: Batch) -> None:
         for function, tensor in zip(self.values(), outputs, strict=True):

@@ -58,6 +58,13 @@ def export(
 
     Raises:
         SettingError: If the model or its spaces cannot be exported. The message names the part.
+
+    Example:
+        >>> from rllib_ext import default_config
+        >>> algo = default_config("CartPole-v1").build_algo()
+        >>> export(algo, "policy.onnx").name
+        'policy.onnx'
+        >>> algo.stop()
     """
     if format not in FORMATS:
         raise SettingError(f"There is no format {format!r}. {suggestion(format, FORMATS)}")
