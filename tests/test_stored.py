@@ -89,9 +89,11 @@ def test_a_checkpoint_acts_as_it_did_and_trains_on(folder, name, build, tmp_path
         flat = np.concatenate([np.ravel(leaf) for leaf in tree.flatten(list(actions))])
         np.testing.assert_allclose(flat, expected, atol=1e-4)
 
+    # First, since RLlib restores a tf2 checkpoint only once TensorFlow has been made eager.
+    acts_as_before(compute_actions(saved, seen))
     algo = build(saved)
     algo.save(str(tmp_path / "again"))
-    for source in (saved, algo, tmp_path / "again"):
+    for source in (algo, tmp_path / "again"):
         acts_as_before(compute_actions(source, seen))
     for path in (saved / "policy.onnx", export(saved, tmp_path / "anew.onnx")):
         acts_as_before(ModelRunner(path, deterministic=True).act(dict(enumerate(seen))).values())
