@@ -117,6 +117,15 @@ def start_unless_given() -> None:
         start_local_ray()
 
 
+def stop_ray_for_good() -> None:
+    """A thread that is left over, such as APPO's learner, would else start a plain Ray unasked."""
+    import ray
+    from ray._private import auto_init_hook
+
+    auto_init_hook.enable_auto_connect = False
+    ray.shutdown()
+
+
 def is_on_loopback() -> bool:
     """Of the running Ray."""
     import ray

@@ -10,12 +10,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import ray
 from filelock import FileLock, Timeout
 from ray import tune
 
 from rllib_ext.console import say
 from rllib_ext.errors import DamagedError, DivergenceError, InputError, SettingError
+from rllib_ext.local_ray import stop_ray_for_good
 from rllib_ext.models.options import FORMAT_VERSION
 from rllib_ext.rllib.checkpoints import checkpoints_by_trial, newest_by_trial
 from rllib_ext.rllib.chosen import choices_of
@@ -149,7 +149,7 @@ class Session:
             require_free_space(*disks)
             raise
         finally:
-            ray.shutdown()
+            stop_ray_for_good()
         if failed:
             count = f"{len(failed)} of {len(endings)} trials failed. " if len(endings) > 1 else ""
             raise InputError(count + _explained(*failed[0], trials))
