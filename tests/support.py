@@ -2,6 +2,7 @@
 
 import gymnasium as gym
 import numpy as np
+import pytest
 from gymnasium.spaces import Box, Discrete
 from ray.rllib.algorithms.appo import APPOConfig
 from ray.rllib.algorithms.dqn import DQNConfig
@@ -19,6 +20,11 @@ CONFIGS = {
     "SAC": SACConfig,
 }
 STACKS = ["modelv2", "rlmodule"]
+
+
+def slow(*values):
+    """A case that only `scripts/test -m slow` runs, since a quicker one covers its subject."""
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def config_for(stack, env, algorithm="PPO", env_config=None, model=None, **settings):

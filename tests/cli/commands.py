@@ -12,6 +12,14 @@ import psutil
 from rllib_ext.rllib.checkpoints import newest_by_trial
 
 COMMAND = [sys.executable, "-m", "rllib_ext"]
+IN_TURN = """
+import sys
+from rllib_ext.cli.main import main
+
+for command in sys.argv[1:]:
+    assert main(command.split()) == 0, command
+    assert not {"tensorflow", "jax"} & set(sys.modules), command
+"""
 GAME = """
 import os
 from rllib_ext.envs.tasks import KeyHolder
@@ -88,6 +96,11 @@ def run(folder, *arguments, status=0, **more):
     assert process.returncode == status, output
     assert "Traceback" not in output, output
     return output
+
+
+def run_in_turn(folder, *commands, **more):
+    """In one process, which imports the libraries once. None may load TensorFlow or JAX."""
+    return run(folder, *commands, command=[sys.executable, "-c", IN_TURN], **more)
 
 
 def figures(folder, *arguments):

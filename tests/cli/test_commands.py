@@ -1,4 +1,5 @@
 import ipaddress
+import json
 import os
 import pickle
 import shutil
@@ -14,15 +15,12 @@ from rllib_ext.experiments.experiment import from_data
 from rllib_ext.experiments.trial import Plan, Trial
 from rllib_ext.rllib.checkpoints import find_checkpoint, newest_by_trial
 from rllib_ext.rllib.probing import Probe
-from tests.cli.commands import figures, iterations, kill, run, started, wait_for, write_files
+from tests.cli.commands import iterations, kill, run, run_in_turn, started, wait_for, write_files
+from tests.support import slow
 
 ENDLESS = ["train", "mine.yaml", "--out", "run", "--set", "stop.training_iteration=100000"]
 #: Changes that run a trial in the command's process, there with a worker, and under Tune.
-WAYS = [
-    "seed=0",
-    pytest.param("num_env_runners=1", marks=pytest.mark.slow),
-    pytest.param("seed={choice: [0]}", marks=pytest.mark.slow),
-]
+WAYS = ["seed=0", slow("num_env_runners=1"), slow("seed={choice: [0]}")]
 
 
 @pytest.fixture
@@ -43,11 +41,12 @@ def test_train_then_move_evaluate_and_export(folder):
     assert all(text in report for text in ("<svg", "heuristic", "random play", "&lt;b&gt;"))
     assert list(moved.glob("trial_*/events.out.tfevents*"))
 
-    assert figures(folder, "moved")["episode_return_mean"] > 7.2
-    assert 2 < figures(folder, "moved", "--random")["episode_return_mean"] < 3.4
-    assert figures(folder, "mine.yaml", "--heuristic")["episode_return_min"] == 8
-    run(folder, "export", "moved")
-    assert figures(folder, "policy.onnx", "--env", "game:Game")["episode_return_mean"] > 7.2
+    players = ["moved", "moved --random", "mine.yaml --heuristic", "policy.onnx --env game:Game"]
+    output = run_in_turn(folder, "export moved", *(f"evaluate {own} --json" for own in players))
+    trained, random, heuristic, exported = map(json.loads, output.splitlines()[-4:])
+    assert min(trained["episode_return_mean"], exported["episode_return_mean"]) > 7.2
+    assert 2 < random["episode_return_mean"] < 3.4
+    assert heuristic["episode_return_min"] == 8
 
     checkpoint = find_checkpoint(moved)[0]
     max(checkpoint.rglob("*.pkl"), key=lambda path: path.stat().st_size).write_bytes(b"cut")

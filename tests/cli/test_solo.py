@@ -3,14 +3,14 @@
 import json
 import os
 import signal
-import sys
 
 import psutil
 import pytest
 
 from rllib_ext.rllib.checkpoints import find_checkpoint
-from tests.cli.commands import iterations, run, started, wait_for, write_files
+from tests.cli.commands import iterations, run, run_in_turn, started, wait_for, write_files
 from tests.cli.test_commands import ENDLESS, is_alive, is_on_loopback
+from tests.support import slow
 
 TRAIN = ["train", "mine.yaml", "--out", "run", "--set"]
 HOOKS = """
@@ -49,14 +49,6 @@ env: game:Game
 stop: {training_iteration: 1}
 config: {enable_rl_module_and_learner: false, evaluation_interval: 1, num_env_runners: 0}
 """
-COMMANDS = """
-import sys
-from rllib_ext.cli.main import main
-
-for command in sys.argv[1:]:
-    assert main(command.split()) == 0
-    assert not {"tensorflow", "jax"} & set(sys.modules), command
-"""
 
 
 @pytest.fixture
@@ -82,8 +74,7 @@ def test_no_command_starts_a_cluster_and_the_trial_is_quiet_on_one_thread(folder
     (folder / "old.yaml").write_text(MODELV2)
     home, temporary = (folder / name for name in ("home", "temporary"))
     home.mkdir(), temporary.mkdir()
-    program = [sys.executable, "-c", COMMANDS]
-    output = run(folder, *commands, command=program, HOME=home, RAY_TMPDIR=temporary)
+    output = run_in_turn(folder, *commands, HOME=home, RAY_TMPDIR=temporary)
     assert "noise" not in output
     assert [result["own"]["threads"] for result in results(folder / "run")] == [1, 1]
     assert not [*home.glob("ray_results"), *temporary.iterdir()]
@@ -100,7 +91,7 @@ def test_a_users_remote_function_gets_a_ray_on_loopback(folder):
         wait_for(lambda: not any(map(is_alive, family)), 20)
 
 
-@pytest.mark.parametrize("hangs", [False, True])
+@pytest.mark.parametrize("hangs", [False, slow(True)])
 def test_ctrl_c_spares_a_simulator_until_the_end_and_a_second_does_not_wait(folder, hangs):
     with started(folder, *ENDLESS, "callbacks=hooks:Simulator") as process:
         assert any(line.startswith("iteration") for line in process.stdout)

@@ -21,7 +21,7 @@ from rllib_ext.rllib import probing
 from rllib_ext.rllib.chosen import choices_of
 from rllib_ext.rllib.probing import Probe
 from tests.models import own
-from tests.support import mean_return, train_until_changed, weights_of
+from tests.support import mean_return, slow, train_until_changed, weights_of
 
 
 class Walk(gym.Env):
@@ -96,8 +96,8 @@ def as_own_modelv2(config):
         (KeyHolder, "APPO", None),
         (KeyHolder, "IMPALA", None),
         (KeyHolder, "PPO", lambda config: config.api_stack(False, False)),
-        (KeyHolder, "PPO", lambda config: config.api_stack(False, False).framework("tf2")),
-        (KeyHolder, "PPO", as_own_modelv2),
+        slow(KeyHolder, "PPO", lambda config: config.api_stack(False, False).framework("tf2")),
+        slow(KeyHolder, "PPO", as_own_modelv2),
         (
             KeyHolder,
             "PPO",

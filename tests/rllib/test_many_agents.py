@@ -13,7 +13,7 @@ from rllib_ext.envs import rpg_heuristic, team_of
 from rllib_ext.errors import ActionError, SettingError
 from rllib_ext.models import EntityRLModule, TorchEntityModel
 from tests.rllib.test_training import LSTM
-from tests.support import STACKS, config_for, mean_return, train_until_changed, weights_of
+from tests.support import STACKS, config_for, mean_return, slow, train_until_changed, weights_of
 
 
 class Timetable(MultiAgentEnv):
@@ -220,7 +220,8 @@ def return_of(result, policy):
 @pytest.mark.parametrize(
     ("stack", "algorithm", "workers"),
     [
-        ("modelv2", "PPO", 1),
+        ("modelv2", "PPO", 0),
+        slow("modelv2", "PPO", 1),
         ("tf2", "PPO", 0),
         ("modelv2", "APPO", 0),
         ("rlmodule", "PPO", 1),

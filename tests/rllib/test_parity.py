@@ -15,7 +15,7 @@ from rllib_ext import configure
 from rllib_ext.errors import NoProgressError
 from rllib_ext.models import EntityRLModule, TorchEntityModel
 from tests.rllib.test_training import LSTM
-from tests.support import STACKS, Counting, config_for, mean_return, train_until_changed
+from tests.support import STACKS, Counting, config_for, mean_return, slow, train_until_changed
 
 SEEN = Box(0, 1000, (4,))
 #: Of each copy of an environment, the episodes that are compared.
@@ -258,7 +258,9 @@ def test_whole_episodes_waste_no_steps(build):
     assert sum(map(len, episodes)) > 0.9 * Geometric.steps_made
 
 
-@pytest.mark.parametrize(("stack", "workers"), [("modelv2", 0), ("modelv2", 1), ("rlmodule", 0)])
+@pytest.mark.parametrize(
+    ("stack", "workers"), [("modelv2", 0), slow("modelv2", 1), ("rlmodule", 0)]
+)
 def test_evaluation_is_not_biased_towards_short_episodes(build, stack, workers):
     config = config_for(stack, Geometric, num_envs_per_env_runner=512)
     config.evaluation(

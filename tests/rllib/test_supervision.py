@@ -18,7 +18,15 @@ import rllib_ext
 from rllib_ext import compute_actions, configure, export
 from rllib_ext.errors import DivergenceError, FormatError, InputError, NoProgressError, SettingError
 from rllib_ext.rllib.new_stack.replay import Ring
-from tests.support import STACKS, Counting, Scripted, config_for, mean_return, train_until_changed
+from tests.support import (
+    STACKS,
+    Counting,
+    Scripted,
+    config_for,
+    mean_return,
+    slow,
+    train_until_changed,
+)
 
 FLOATS = {"actions": Box(-1, 1, (1,))}
 
@@ -26,7 +34,9 @@ FLOATS = {"actions": Box(-1, 1, (1,))}
 @pytest.mark.parametrize(
     ("stack", "algorithm", "workers"),
     [
-        *((stack, "PPO", workers) for stack in STACKS for workers in (0, 1)),
+        *((stack, "PPO", 0) for stack in STACKS),
+        ("rlmodule", "PPO", 1),
+        slow("modelv2", "PPO", 1),
         ("tf2", "PPO", 0),
         ("modelv2", "IMPALA", 0),
         *(("rlmodule", name, 0) for name in ("APPO", "DQN", "SAC")),

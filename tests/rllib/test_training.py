@@ -24,6 +24,7 @@ from tests.support import (
     Scripted,
     config_for,
     mean_return,
+    slow,
     train_until_changed,
     weights_of,
 )
@@ -111,7 +112,11 @@ def test_a_late_bad_observation_stops_training_with_its_path(build, stack, worke
 
 @pytest.mark.parametrize(
     ("stack", "algorithm", "workers"),
-    [("modelv2", "PPO", 0), ("rlmodule", "PPO", 2), ("rlmodule", "DQN", 0), ("rlmodule", "SAC", 0)],
+    [
+        ("modelv2", "PPO", 0),
+        slow("rlmodule", "PPO", 2),
+        *(("rlmodule", name, 0) for name in ("PPO", "DQN", "SAC")),
+    ],
 )
 def test_the_same_seed_gives_the_same_run(build, stack, algorithm, workers):
     def run(seed):
@@ -183,9 +188,9 @@ def test_ppo_learns_nine_tenths_of_the_best_return(build, stack, task, model, op
 @pytest.mark.parametrize(
     ("stack", "algorithm"),
     [
-        *((s, name) for s in STACKS for name in ("APPO", "IMPALA")),
-        ("rlmodule", "DQN"),
-        ("rlmodule", "SAC"),
+        *(("modelv2", name) for name in ("APPO", "IMPALA")),
+        # These also learn in test_defaults.py.
+        *(slow("rlmodule", name) for name in ("APPO", "IMPALA", "DQN", "SAC")),
     ],
 )
 def test_the_other_algorithms_learn_nine_tenths_of_the_best_return(build, stack, algorithm):
