@@ -68,8 +68,9 @@ def start_lean_ray(*, log_to_driver: bool, **options: Any) -> None:
     from ray._private import node, utils
 
     unused = ["start_monitor"] + ["start_log_monitor"] * (not log_to_driver)
+    skipped: dict[str, Any] = dict.fromkeys(unused, lambda self: None)
     with (
-        patch.multiple(node.Node, **dict.fromkeys(unused, lambda self: None)),
+        patch.multiple(node.Node, **skipped),
         # The agent then runs as it does where `ray[default]` is not installed.
         patch.object(utils, "get_dashboard_dependency_error", ImportError),
     ):
