@@ -11,6 +11,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise SettingError("Give FILE or --out, not both.")
     max_lengths = _max_lengths(arguments.max_length)
     prepare_for_run(arguments.source)
+    from rllib_ext.inference.exported import FORBIDDEN_INPUT, ExportedPolicy
     from rllib_ext.rllib.exporting import export
 
     path = export(
@@ -24,8 +25,12 @@ def run(arguments: argparse.Namespace) -> int:
     print(f"Wrote {path} ({path.stat().st_size:,} bytes), and checked it against the model.")
     if arguments.format == "unity":
         print(f"{path}.md says how to set up the agent, and {path}.json has sample cases.")
-    else:
-        print(f"{path}.json has its schema and sample cases, for other languages.")
+        return 0
+    print(f"{path}.json has its schema and sample cases, for other languages.")
+    policy = ExportedPolicy.load(path)
+    is_masked = policy.choices.mask_path or FORBIDDEN_INPUT in policy.shapes
+    if policy.action_layout.has_choices and not is_masked:
+        print("If the environment gives masks in its info, those languages need --mask-input.")
     return 0
 
 

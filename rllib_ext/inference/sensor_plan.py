@@ -164,7 +164,9 @@ class SensorPlan:
     def _add_sensor(self, column: Column, image_shape: ImageShape) -> bool:
         """Whether `column` has one of its own."""
         (field,), path = self._fields([column]), column.path
-        name = f"{len(self.sensors):02}_{re.sub(r'[^A-Za-z0-9]', '_', field_name(path)) or 'obs'}"
+        digits = max(len(str(len(self.layout.columns))), 2)
+        words = re.sub("[^A-Za-z0-9]", "_", field_name(path)) or "obs"
+        name = f"{len(self.sensors):0{digits}}_{words}"
         is_option = bool(path) and isinstance(self._nodes.get(path[:-1]), Alternatives)
         if column.holds_lengths and not is_option and not isinstance(field.node, Characters):
             self.sensors.append(Sensor("buffer", name, (field.most, 1 + field.row_size), [field]))

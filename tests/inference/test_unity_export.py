@@ -30,7 +30,7 @@ THEIRS = [
     "discrete_rank2_vector",
     "hybrid0vis8vec_2c_2_3d",
 ]
-#: Unity's engine, from Sentis 1.2 on, lists each of these for its CPU and its GPU.
+#: The manual of Unity's inference engine lists each of these for its CPU and its GPU.
 OPERATORS = """
 Abs Add And ArgMax Cast Concat ConstantOfShape Conv Div Elu Equal Erf Exp Gather Greater Identity
 LeakyRelu Less Log MatMul Max Min Mul Neg RandomNormalLike RandomUniformLike Range ReduceMax
@@ -255,6 +255,10 @@ def test_the_command_writes_the_page_for_the_agent(tmp_path, capsys, monkeypatch
         main([*arguments, "--max-length", "3", "--max-length", "foes=7"])
     assert main([*arguments, "--max-length", "foes=7"]) == 0
     assert "bot.onnx.md" in capsys.readouterr().out
+    algorithm("fields").save(str(tmp_path / "unmasked"))
+    for options, is_warned in (([], True), (["--mask-input"], False)):
+        assert main(["export", "unmasked", "--verbose", *options]) == 0
+        assert ("need --mask-input" in capsys.readouterr().out) == is_warned
     page = Path("bot.onnx.md").read_text()
     for words in (
         "| Vector Observation: Space Size | 3 |",
