@@ -39,7 +39,9 @@ class Resident:
             spans[-1, 0].fill_(self.blanks[path])
 
     def _uploaded(self, array: np.ndarray) -> torch.Tensor:
-        on_device = torch.tensor(array, device=self.device)
+        # `torch.tensor` would first copy it on the host.
+        is_usable = array.flags.writeable and array.flags.c_contiguous
+        on_device = torch.from_numpy(array if is_usable else array.copy()).to(self.device)
         return torch.cat([on_device, on_device.new_zeros(1, *array.shape[1:])])
 
     def cut(self, numbers: np.ndarray) -> list[torch.Tensor]:

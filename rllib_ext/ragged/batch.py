@@ -141,7 +141,7 @@ class RaggedBatch:
         """From packed or numbered rows, over any leading axes. RLlib's padding reads as blank."""
         if are_numbered(rows):
             runs = runs_of_numbered(rows)
-            return RaggedBatch.concatenate([source.take(numbers) for source, numbers in runs])
+            return RaggedBatch.concatenate([_taken(*run) for run in runs])
         rows = rows.reshape(-1, len(columns))
         return RaggedBatch.from_cells(columns, rows.T.tolist(), len(rows))
 
@@ -175,6 +175,13 @@ class RaggedBatch:
             if column.holds_lengths:
                 counts[column.path] = int(arrays[-1].sum())
         return RaggedBatch(columns, arrays, count, forbidden)
+
+
+def _taken(source: Any, numbers: np.ndarray) -> RaggedBatch:
+    if isinstance(source, RaggedBatch) and np.array_equal(numbers, np.arange(len(source))):
+        return source
+    taken: RaggedBatch = source.take(numbers)
+    return taken
 
 
 def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from rllib_ext.envs.tasks import KeyHolder
 from rllib_ext.models.backends.torch_ops import TorchOps
 from rllib_ext.models.backends.torch_resident import rows_for
 from rllib_ext.rllib.new_stack.chunks import OUTPUTS, joined
+from rllib_ext.rllib.ppo.static import StaticSteps
 from tests.models import own
 from tests.models.test_encoder import RICH, RICH_ACTIONS, RICH_OPTIONS, make, with_head
 from tests.rllib.test_own_models import with_model
@@ -173,3 +174,20 @@ def test_replay_uploads_each_column_once(on_gpu, algorithm, monkeypatch):
     monkeypatch.setattr(TorchOps, "read", lambda *given: reads.append(1) or read(*given))
     learner.update(episodes=algo.local_replay_buffer.sample(num_items=8, n_step=1, gamma=0.9))
     assert len(reads) == 2  # The observations, and the next ones.
+
+
+@pytest.mark.parametrize("free_log_std", [False, True])
+@pytest.mark.parametrize("stack", STACKS)
+def test_ppos_update_of_floats_could_be_captured(on_gpu, stack, free_log_std, monkeypatch):
+    costs, update = [], StaticSteps.update
+
+    def counted(*given):
+        counts.clear()
+        result = update(*given)
+        costs.append((counts["uploads"], counts["waits"]))
+        return result
+
+    monkeypatch.setattr(StaticSteps, "update", counted)
+    model = {"free_log_std": free_log_std, "vf_share_layers": False}
+    on_gpu(stack, env_config={"actions": Box(-1, 1, (2,))}, model=model).train()
+    assert costs == [(0, 0)] * 3

@@ -122,6 +122,8 @@ def test_a_remote_modelv2_worker_sends_columns_that_join_with_other_samples(buil
     rows = layout.from_rows(joined["obs"][order]).to_rows()
     assert {(time, *row) for time, row in zip(joined["t"][order], rows, strict=True)} <= possible
     train_until_changed(algo)
+    sent = algo.env_runner_group.foreach_env_runner(lambda worker: worker.get_weights())
+    np.testing.assert_equal(sent[1], sent[0])
 
 
 def learner_for(space):

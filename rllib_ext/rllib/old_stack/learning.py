@@ -5,14 +5,12 @@ from typing import Any
 
 import numpy as np
 import tree
-from ray.rllib.algorithms.ppo.ppo_torch_policy import PPOTorchPolicy
 from ray.rllib.policy.sample_batch import SampleBatch
 
 from rllib_ext.models.backends.torch_resident import keeps_resident, rows_for
 from rllib_ext.ragged import Layout
 from rllib_ext.ragged.batch import numbered_in_order
 from rllib_ext.ragged.paths import SHARED
-from rllib_ext.ragged.rows import numbered_rows
 
 from ..own_models import network_in
 from ..sequences import Sequences
@@ -58,17 +56,6 @@ def _prepared(batch: SampleBatch, policy: Any, layout: Layout) -> SampleBatch:
     return SampleBatch(
         columns, _zero_padded=True, _max_seq_len=longest, _num_grad_updates=batch.num_grad_updates
     )
-
-
-def in_columns(batch: SampleBatch, policy: Any) -> None:
-    """Puts numbered rows in place of packed ones, where the learner reads nothing but columns.
-
-    It then unpickles a few arrays from each worker, and no object for each cell.
-    """
-    network = network_in(policy.model) if type(policy) is PPOTorchPolicy else None
-    if network and SHARED not in network.steps.index and not policy.is_recurrent():
-        whole = network.steps.from_rows(batch[SampleBatch.OBS])
-        batch[SampleBatch.OBS] = numbered_rows(whole, np.arange(len(whole)))
 
 
 def by_step(batch: SampleBatch, policy: Any) -> SampleBatch:

@@ -78,7 +78,8 @@ def _learn(policy: Any, batch: SampleBatch, config: Any) -> dict[str, Any]:
     ]
     kl_coeff = policy.kl_coeff * settings["use_kl_loss"]
     loss = Loss(
-        _QUICKER.get(policy.dist_class) or _Distribution(policy.dist_class, model),
+        _QUICKER.get(getattr(policy.dist_class, "func", policy.dist_class))
+        or _Distribution(policy.dist_class, model),
         settings["clip_param"],
         settings["vf_clip_param"],
         measures_kl=settings["use_kl_loss"],

@@ -28,7 +28,9 @@ from ..api_stack import ApiStack, Exportable, set_learning_rate, unpickled
 from ..divergence import are_finite
 from ..learner_threads import watch_learner_thread
 from ..own_models import network_in
+from ..refusals import algorithm_name
 from .actor import PolicyActor, make_actor
+from .sending import send_weights_quickly
 from .units import units_by_policy
 
 _LOCKS = "_rllib_ext_learns_under_lock"
@@ -49,6 +51,8 @@ class ModelV2Stack(ApiStack):
 
     def prepare_learners(self, algo: Any) -> None:
         units_by_policy(algo)
+        if algorithm_name(algo.config) == "PPO":
+            send_weights_quickly(algo.env_runner_group)
         for policy in algo.env_runner.policy_map.values() if hasattr(algo.config, "vtrace") else ():
             if hasattr(policy, "_lock") and not hasattr(policy, _LOCKS):
                 # RLlib takes the lock in all its other ways of learning.

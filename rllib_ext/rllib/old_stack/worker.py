@@ -38,8 +38,9 @@ from ..structured import prepare_structured_policy
 from .actor import PolicyActor, make_actor
 from .batches import make_batches, postprocesses_one_by_one
 from .episodes import EpisodeV2Observer, rollout_metrics
-from .learning import in_columns, prepare_train_batches
+from .learning import prepare_train_batches
 from .own_model import wrap_model_config
+from .sending import in_columns
 
 
 def _unprocessed(config: Any) -> Any:
