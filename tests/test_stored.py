@@ -6,12 +6,12 @@
 import json
 import pickle
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tree
+from ray import cloudpickle
 
 from rllib_ext import Layout, ModelRunner, compute_actions, export
 from rllib_ext.envs.tasks import Gusts, Heist, Homing, KeyHolder, Sorting
@@ -19,6 +19,7 @@ from rllib_ext.inference.exported import EXPORT_VERSION
 from rllib_ext.models.options import FORMAT_VERSION
 from rllib_ext.recording.format import RECORDING_VERSION
 from rllib_ext.rllib.checkpoints import find_checkpoint
+from rllib_ext.rllib.foreign_bytecode import guard_unpickling
 from tests.cli.commands import figures, iterations, run
 from tests.recording.support import as_plain_data, choices_of, read_all
 from tests.rllib.test_training import EVERYTHING
@@ -79,8 +80,6 @@ def test_a_schema_an_export_and_a_checkpoint_open_whole(folder, build, tmp_path)
 def test_a_checkpoint_acts_as_it_did_and_trains_on(folder, name, build, tmp_path):
     if name.startswith(("own", "chain", "for_each", "critic")) and folder.name == "1":
         pytest.skip("Format 1 had no such policy, or none that could be exported.")
-    if "modelv2" in name and sys.version_info[:2] != (3, 11):
-        pytest.skip("RLlib pickles bytecode into ModelV2 checkpoints.")
     saved, (task, least) = unpacked(folder, name, tmp_path), CHECKPOINTS[name]
     seen = questions(task)[0]
     expected = tree.flatten(json.loads((saved / "actions.json").read_bytes()))
@@ -137,3 +136,12 @@ def test_a_recording_reads_as_it_was_played(folder, tmp_path):
 def test_a_files_policy_mapping_of_format_1_is_found():
     mapping = pickle.loads(b"crllib_ext.cli.settings\nPatternMapping\n((dp0\nVred_*\nVred\nstR.")
     assert mapping("red_3") == "red"
+
+
+def test_a_function_that_python_3_11_pickled_loads_and_says_why_it_cannot_run():
+    guard_unpickling()
+    stored = pickle.loads((VERSIONS[0] / "closure.pkl").read_bytes())
+    with pytest.raises(RuntimeError, match=r"sides.<locals>.<lambda> as bytecode of another"):
+        stored("red_0")
+    offset = 2
+    assert pickle.loads(cloudpickle.dumps(lambda: (yield 1 + offset)))().send(None) == 3

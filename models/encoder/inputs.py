@@ -55,7 +55,7 @@ class LazyInputs(dict[str, Any]):
         return super().__iter__()
 
     def get(self, key: str, default: Any = None) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401
+        return self[key] if key in self else default
 
     def items(self) -> Any:
         return dict(self).items()

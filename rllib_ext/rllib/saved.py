@@ -14,6 +14,7 @@ from rllib_ext.rollout.return_scale import ReturnScale
 from .api_stack import unpickled
 from .checkpoints import STATE_KEY, find_checkpoint
 from .divergence import are_finite
+from .foreign_bytecode import guard_unpickling
 from .heuristics import scripts
 from .registry import register
 from .stacks import stack_of
@@ -26,6 +27,7 @@ class Saved:
         self.folder, self.manifest = find_checkpoint(path)
         sys.path += [own for own in self.manifest.get("source_folders", ()) if own not in sys.path]
         register()
+        guard_unpickling()
         self.config = self._read(self._stored_config)
         self.stack = stack_of(self.config)
 

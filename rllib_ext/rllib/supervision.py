@@ -17,6 +17,7 @@ from rllib_ext.local_ray import start_unless_given
 
 from .api_stack import has_fast_sampler
 from .chosen import follow_changes
+from .foreign_bytecode import guard_unpickling
 from .old_stack.units import train_one_step
 from .supervisor import Supervisor
 
@@ -51,6 +52,7 @@ def supervise(config: Any) -> None:
 
 @cache
 def install() -> None:
+    guard_unpickling()
     for name in _METHODS.split():
         setattr(Algorithm, name, _wrapped(getattr(Algorithm, name)))
     for name in ("train_one_step", "multi_gpu_train_one_step"):

@@ -165,7 +165,6 @@ print(peak([2000]), peak([2000, *range(63)]))
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="RLlib pickles bytecode.")
 def test_a_new_process_exports_a_tensorflow_checkpoint(tmp_path):
     shutil.unpack_archive(ROOT / "tests/stored/1/modelv2_tf.tar.xz", tmp_path / "saved")
     run(tmp_path, "export", "saved", "--format", "unity", "--max-length", "3")

@@ -1,0 +1,54 @@
+"""Opens checkpoints that another version of Python wrote.
+
+RLlib pickles some functions as bytecode, and running another version's would crash the interpreter.
+"""
+
+import dis
+from collections.abc import Callable
+from functools import cache, wraps
+from types import CodeType
+from typing import Any
+
+from ray.cloudpickle import cloudpickle
+from ray.rllib.connectors.agent.state_buffer import StateBufferConnector
+
+#: All that may stand before the RESUME with which every function begins.
+_PROLOGUE = ("COPY_FREE_VARS", "MAKE_CELL", "RETURN_GENERATOR", "POP_TOP", "EXTENDED_ARG", "NOP")
+#: Places among the arguments of `CodeType`.
+_BYTECODE, _QUALNAME, _FREE_VARIABLES = 6, 12, 16
+
+
+@cache
+def guard_unpickling() -> None:
+    """Such a function then loads, and raises an error that names it if it is ever called."""
+    plain_type, plain_init = cloudpickle._builtin_type, StateBufferConnector.__init__
+
+    @wraps(plain_type)
+    def builtin_type(name: str) -> Callable[..., Any]:
+        found: Callable[..., Any] = _code if name == "CodeType" else plain_type(name)
+        return found
+
+    @wraps(plain_init)
+    def init(connector: Any, ctx: Any, states: Any = None) -> None:
+        """Every ModelV2 checkpoint has one in the defaults of this buffer, which are made anew."""
+        plain_init(connector, ctx, states)
+        stored = connector._states
+        plain_init(connector, ctx)
+        for env_id, agents in stored.items():
+            connector._states[env_id].update(agents)
+
+    cloudpickle._builtin_type, StateBufferConnector.__init__ = builtin_type, init
+
+
+def _code(*arguments: Any) -> CodeType:
+    names = (dis.opname[number] for number in arguments[_BYTECODE][::2])
+    if next((name for name in names if name not in _PROLOGUE), None) == "RESUME":
+        return CodeType(*arguments)
+    message = (
+        f"The checkpoint holds {arguments[_QUALNAME]} as bytecode of another version of Python, "
+        "which cannot run here. Build your config anew, and give it the checkpoint as `init_from`."
+    )
+    scope: dict[str, Any] = {}
+    exec(f"def stand_in(*args, **kwargs): raise RuntimeError({message!r})", scope)
+    code: CodeType = scope["stand_in"].__code__
+    return code.replace(co_freevars=arguments[_FREE_VARIABLES])
