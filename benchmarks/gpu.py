@@ -1,6 +1,8 @@
 """Check and time learning on a GPU. It needs one GPU and 13 cores."""
 
 import tempfile
+import time
+import traceback
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -8,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from rllib_ext import ModelRunner, compute_actions, export
-from rllib_ext.envs.tasks import KeyHolder
+from rllib_ext import ModelRunner, compute_actions, configure, export
+from rllib_ext.envs.tasks import Gusts, Heist, KeyHolder, Sorting
 from rllib_ext.errors import SettingError
 from rllib_ext.models.encoder import statistics
 from rllib_ext.rllib.ppo.update import epochs_of
@@ -78,6 +80,44 @@ def graphs(name):
     assert not failures, failures
 
 
+def others(name):
+    """All that learns without a CUDA graph."""
+    few, medium = {"train_batch_size": 1024}, {"size": "medium"}
+    at_once = {"num_steps_sampled_before_learning_starts": 256}
+    cases = {
+        "APPO": (Case(algorithm="APPO"), {}),
+        "IMPALA": (Case(algorithm="IMPALA"), {}),
+        "DQN": (Case(algorithm="DQN", settings=at_once), {}),
+        "SAC": (
+            Case(env_config=medium | {"continuous": True}, algorithm="SAC", settings=at_once),
+            {},
+        ),
+        "an LSTM": (Case(env_config=medium, settings=few, model={"use_lstm": True}), {}),
+        "attention": (Case(env_config=medium, settings=few), {"attention_layers": 1}),
+        "a Chain": (Case(Heist, {}, settings=few), {}),
+        "a ForEach": (Case(Sorting, {}, settings=few), {}),
+        "a central critic": (Case(Gusts, {}, settings=few), {"critic": "state"}),
+        "a teacher": (Case(KeyHolder, {}, settings=few), {"imitate": {"teacher": "random"}}),
+    }
+    failures = []
+    for (title, (case, options)), (contender, on_gpu) in product(cases.items(), _ON_GPU.items()):
+        if contender == "modelv2" and case.algorithm in ("DQN", "SAC"):
+            continue
+        config = replace(case, settings=case.settings | on_gpu).stock_config(contender)
+        try:
+            algo = configure(config, **options).build_algo()
+            first, deadline = _weights(algo), time.monotonic() + 20
+            while np.array_equal(_weights(algo), first):
+                assert time.monotonic() < deadline, "The weights never changed."
+                algo.train()
+            algo.stop()
+            print(f"{name}, {title}, {contender}: learns", flush=True)
+        except Exception:  # A GPU's time is dear, so one run shows every fault.
+            failures.append(title)
+            traceback.print_exc(limit=-5)
+    assert not failures, failures
+
+
 def _weights(algo):
     weights = stack_of(algo.config).learned_weights(algo, "default_policy")
     learned = [own for key, own in weights.items() if statistics.NAME not in key]
@@ -129,13 +169,5 @@ def speed(name):
 if __name__ == "__main__":
     if not torch.cuda.is_available():
         raise SystemExit("torch sees no GPU.")
-    timing.run(
-        {
-            "agreement": agreement,
-            "graphs": graphs,
-            "runner": runner,
-            "learning": learns,
-            "speed": speed,
-        },
-        __doc__,
-    )
+    checks = {"agreement": agreement, "graphs": graphs, "others": others, "runner": runner}
+    timing.run(checks | {"learning": learns, "speed": speed}, __doc__)

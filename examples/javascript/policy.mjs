@@ -2,7 +2,7 @@
 // It imports nothing: pass it onnxruntime-node, or onnxruntime-web in a browser.
 
 const ARRAYS = {
-  float16: Uint16Array, float32: Float32Array, float64: Float64Array, bool: Uint8Array,
+  float16: Float16Array, float32: Float32Array, float64: Float64Array, bool: Uint8Array,
   int8: Int8Array, int16: Int16Array, int32: Int32Array, int64: BigInt64Array,
   uint8: Uint8Array, uint16: Uint16Array, uint32: Uint32Array, uint64: BigUint64Array,
 };
@@ -61,9 +61,11 @@ export class Policy {
     const feeds = {};
     for (const [name, { dtype, shape }] of Object.entries(schema.inputs)) {
       const numbers = columns[name] ?? [];
-      const convert = dtype === "float16" ? half : dtype.endsWith("int64") ? BigInt : Number;
+      const convert = dtype.endsWith("int64") ? BigInt : Number;
       const dims = [numbers.length / (size(shape) || 1), ...shape];
       feeds[name] = new this.ort.Tensor(dtype, ARRAYS[dtype].from(numbers, convert), dims);
+      // onnxruntime-node reads a float16 only as its bits.
+      if (dtype === "float16") feeds[name].cpuData = new Uint16Array(feeds[name].data.buffer);
     }
     const outputs = (this.outputs = await this.session.run(feeds));
 
@@ -153,13 +155,6 @@ function nest(numbers, [length, ...rest]) {
 function placeIn(known, item) {
   if (!known.includes(item)) throw new Error(`${item} is none of ${known}.`);
   return known.indexOf(item);
-}
-
-/** The bits of a float16, for which older engines have no array. */
-function half(number) {
-  const power = Math.min(Math.max(Math.floor(Math.log2(Math.abs(number))), -14), 15);
-  const bits = (power + 14) * 1024 + Math.round(Math.abs(number) / 2 ** (power - 10));
-  return (number < 0 ? 0x8000 : 0) + Math.min(bits, 0x7c00);
 }
 
 const size = (shape) => shape.reduce((a, b) => a * b, 1);

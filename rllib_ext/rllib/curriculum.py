@@ -11,7 +11,7 @@ from rllib_ext.errors import SettingError
 from rllib_ext.validation import Section, validate_section
 
 from .environments import first_seed
-from .goals import STEPS, TRAINED_RETURN, Goals, require_reportable
+from .goals import STEPS, TRAINED_RETURN, Goals, require_reportable, trained_return_in
 
 #: The attribute of a config that holds its "stages", and the settings that the last one "hides".
 CURRICULUM = "_rllib_ext_curriculum"
@@ -110,7 +110,7 @@ class Curriculum:
         if interval and algo.iteration // interval == self.first_iteration // interval:
             result.pop(keys.EVALUATION_RESULTS, None)  # They are of an earlier stage.
         if TRAINED_RETURN not in result:
-            result[TRAINED_RETURN] = _trained_return(result, config)
+            result[TRAINED_RETURN] = trained_return_in(result, config)
         if self.goals[self.stage].reached(result, counters_only or not self.is_settled):
             self.stage, self.episodes = self.stage + 1, 0
             self.first_iteration, self.first_step = algo.iteration, int(result.get(STEPS, 0))
@@ -146,17 +146,6 @@ class Curriculum:
         vars(self).update(state, episodes=0)
         self.stage = min(self.stage, len(self.goals) - 1)
         self.tell_workers()
-
-
-def _trained_return(result: Mapping[str, Any], config: Any) -> float:
-    """From RLlib's own keys."""
-    sampled = result.get(keys.ENV_RUNNER_RESULTS, {})
-    by_policy = sampled.get(keys.EPISODE_MODULE_RETURN_MEAN) or sampled.get("policy_reward_mean")
-    trained = config.policies_to_train
-    if not by_policy or trained is None:
-        return float(sampled.get(keys.EPISODE_RETURN_MEAN, "nan"))
-    trains = (lambda key: trained(key, None)) if callable(trained) else trained.__contains__
-    return float(sum(own for key, own in by_policy.items() if trains(key)))
 
 
 def _switch(stage: int, env_config: Mapping[str, Any], worker: Any) -> None:

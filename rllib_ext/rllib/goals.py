@@ -6,6 +6,7 @@ from math import nan
 from typing import Any
 
 from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.utils import metrics as keys
 from ray.tune.utils import flatten_dict
 
 from rllib_ext.errors import SettingError, suggestion
@@ -100,3 +101,14 @@ class Goals:
             for name, (value, sign) in self.goals.items()
             if not counters_only or any(word in name for word in _COUNTERS)
         )
+
+
+def trained_return_in(result: Mapping[str, Any], config: Any) -> float:
+    """That of the policies that are trained, from RLlib's own keys."""
+    sampled = result.get(keys.ENV_RUNNER_RESULTS, {})
+    by_policy = sampled.get(keys.EPISODE_MODULE_RETURN_MEAN) or sampled.get("policy_reward_mean")
+    trained = config.policies_to_train
+    if not by_policy or trained is None:
+        return float(sampled.get(keys.EPISODE_RETURN_MEAN, "nan"))
+    trains = (lambda key: trained(key, None)) if callable(trained) else trained.__contains__
+    return float(sum(own for key, own in by_policy.items() if trains(key)))

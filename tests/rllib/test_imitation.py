@@ -10,6 +10,7 @@ from ray.rllib.env.multi_agent_env import make_multi_agent
 from rllib_ext import Recorder, compute_actions, configure, evaluate, export
 from rllib_ext.envs.tasks import ROUNDS, Homing, KeyHolder, Recall, Sorting
 from rllib_ext.errors import InputError
+from rllib_ext.rllib.imitation.fading import Fade
 from tests.models import own
 from tests.rllib.test_training import LSTM
 from tests.structured import Army, Legacy
@@ -189,3 +190,24 @@ def test_a_mistake_is_named(imitate, algorithm, message):
 def test_a_teachers_bad_action_is_named(build):
     with pytest.raises(InputError, match="'teacher' gave a bad action for environment 0"):
         build(taught("rlmodule", KeyHolder, {"teacher": lambda _: 3})).train()
+
+
+def course_of_fade(earned, iterations):
+    """`earned` gives the return from the share of the fade that has passed, and the iteration."""
+    fade, rng, shares = Fade(), np.random.default_rng(0), [0.0]
+    while len(shares) <= iterations and shares[-1] < 1:
+        fade.advance(100)
+        shares.append(fade.steps / 20_000)
+        fade.note(earned(shares[-1], len(shares)) + rng.normal(), 100, 20_000)
+    return shares[1:]
+
+
+def test_the_penalty_fades_only_as_far_as_the_return_holds_up():
+    assert len(course_of_fade(lambda share, _: 5, 1000)) == 200
+    assert len(course_of_fade(lambda share, _: 5 + 9 * share, 1000)) == 200
+    held = course_of_fade(lambda share, _: 5 - 40 * max(share - 0.5, 0), 1000)
+    assert len(held) == 1000 and min(held[200:]) > 0.45 and max(held) < 0.6
+
+
+def test_the_penalty_fades_after_all_if_the_problem_has_become_harder():
+    assert len(course_of_fade(lambda _, iteration: 5 if iteration < 100 else -5, 1000)) < 450

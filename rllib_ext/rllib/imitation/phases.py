@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ..goals import trained_return_in
 from ..stacks import stack_of
+from .fading import Fade
 from .recorded import RecordedLessons
 from .settings import settings_of
 from .students import on_student, publish
@@ -42,6 +44,7 @@ class Imitation:
     def __init__(self, algo: Any) -> None:
         self.algo, self.settings = algo, settings_of(algo.config)
         self.sources, self.progress = self.settings.by_policy(algo.config), Progress()
+        self.fade, self._reported_at = Fade(), 0
         self.has_teacher = self.settings.teacher is not None
         self._recordings: dict[str, RecordedLessons] = {}
         #: What workers and learners were last told, with the number of workers' restarts then.
@@ -53,10 +56,9 @@ class Imitation:
 
     @property
     def phase(self) -> str:
-        own = self.progress
-        if own.handed_over_at is None:
+        if self.progress.handed_over_at is None:
             return IMITATING
-        return FADING if own.sampled - own.handed_over_at < self.settings.fade else DONE
+        return FADING if self.fade.steps < self.settings.fade else DONE
 
     @property
     def share(self) -> float:
@@ -67,11 +69,8 @@ class Imitation:
 
     @property
     def penalty(self) -> float:
-        own, settings = self.progress, self.settings
-        if own.handed_over_at is None:
-            return settings.penalty
-        left = 1 - (own.sampled - own.handed_over_at) / max(settings.fade, 1)
-        return settings.penalty * left**2 if self.phase == FADING else 0.0
+        left = 1 - self.fade.steps / max(self.settings.fade, 1)
+        return 0.0 if self.phase == DONE else self.settings.penalty * left**2
 
     @property
     def assists(self) -> bool:
@@ -90,6 +89,8 @@ class Imitation:
         if self._pending >= _LEAST_ROUND or (self._pending and not hasattr(algo.config, "vtrace")):
             steps, self._pending = self._pending, 0
             self.progress.sampled += steps
+            if self.phase == FADING:
+                self.fade.advance(steps)
             (self._learn_from_teachers if self.has_teacher else self._learn_from_data)(steps)
             if self.phase == IMITATING and self.progress.taught >= self.settings.steps:
                 self.progress.handed_over_at = self.progress.sampled
@@ -157,6 +158,9 @@ class Imitation:
 
     def figures(self, result: Mapping[str, Any]) -> dict[str, Any]:
         """For a result. With several students, their mean, and each under "policies"."""
+        steps, self._reported_at = self.progress.sampled - self._reported_at, self.progress.sampled
+        if self.phase == FADING and self.fade.steps:
+            self.fade.note(trained_return_in(result, self.algo.config), steps, self.settings.fade)
         found: dict[str, Any] = {"phase": self.phase, "penalty": self.penalty}
         found |= (
             {"teacher_share": self._told[0][0] or 0.0} if self._told and self.has_teacher else {}
@@ -168,7 +172,9 @@ class Imitation:
         return found
 
     def get_state(self) -> dict[str, Any]:
-        return asdict(self.progress)
+        return asdict(self.progress) | {"fade": asdict(self.fade)}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
-        self.progress, self._told = Progress(**state), None
+        self.progress = Progress(**{key: own for key, own in state.items() if key != "fade"})
+        self.fade, self._told = Fade(**state["fade"]), None
+        self._reported_at = self.progress.sampled

@@ -30,7 +30,8 @@ class Imitate:
         steps: The length of the first phase. With a teacher, it counts the environment's steps and
             is 40,000 unless set. With `data`, it counts recorded steps, repeats included, and is
             800,000 unless set.
-        fade: The environment's steps after the hand-over in which the penalty falls to nothing.
+        fade: The environment's steps after the hand-over in which the penalty falls to nothing,
+            if the return holds up.
         penalty: The weight, at the hand-over, of the penalty for differing from the teacher.
         lr: The learning rate at which copying starts. The algorithm keeps its own.
     """
