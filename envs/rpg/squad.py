@@ -94,7 +94,7 @@ class SquadRPG(BatchedRPG):
             gaps = others["location"][game] - own["location"][game, place, None]
             ways = np.dstack([gaps, np.hypot(gaps[..., 0], gaps[..., 1])])
             nearest = np.where(others["health"][game] > 0, ways[..., 2], np.inf).argmin(axis=1)
-            rows = {key: values[stands] for key, values in own.items()}
+            rows: dict[str, np.ndarray] = {key: values[stands] for key, values in own.items()}
             rows["nearest"] = ways[np.arange(len(game)), nearest]
             columns[f"obs.{name}"] = stands.sum(axis=1)
             columns |= {f"obs.{name}[].{key}": own.astype(np.float32) for key, own in rows.items()}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from rllib_ext.actions import ActionLayout
 from rllib_ext.actions.kinds import ActionPart, DiscretePart, FloatPart
 
 #: Names a layer as its weights' names do, but by fields and parts, and never by their order.
-Label: TypeAlias = tuple[str, ...]
+type Label = tuple[str, ...]
 
 CATEGORIES, CHOICES, FLOATS = "categories", "choices", "floats"
 COUNTED, POOLED = "a list that is only counted", "a list"
@@ -56,7 +56,7 @@ class Segment:
         return int(self.cell_counts.sum())
 
 
-Axis: TypeAlias = tuple[Segment, ...]
+type Axis = tuple[Segment, ...]
 
 
 def width_of(axis: int | Axis) -> int:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from rllib_ext.errors import SettingError, suggestion
 from rllib_ext.rllib.checkpoints import path_of
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from rllib_ext.rllib.matches import Player
     from rllib_ext.rllib.playing import Lineup
 
-    Who: TypeAlias = Algorithm | Checkpoint | str | os.PathLike[str] | Callable[..., Any]
+    type Who = Algorithm | Checkpoint | str | os.PathLike[str] | Callable[..., Any]
 
 
 def evaluate(

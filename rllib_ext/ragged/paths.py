@@ -1,14 +1,13 @@
 """Names of places in an observation."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
 
 from .keys import key_name
 
-Key: TypeAlias = str | int
-Path: TypeAlias = tuple[Key, ...]
+type Key = str | int
+type Path = tuple[Key, ...]
 #: How users name a field: "players.location", a sequence of keys, or "" for the whole observation.
-FieldName: TypeAlias = str | int | Sequence[Key] | None
+type FieldName = str | int | Sequence[Key] | None
 
 #: The step from a list to its rows.
 ROWS = "[]"

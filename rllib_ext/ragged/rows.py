@@ -5,13 +5,13 @@ columns stay whole while RLlib slices and shuffles the rows.
 """
 
 from itertools import groupby
-from typing import Any, TypeAlias, TypeGuard
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from rllib_ext.errors import ObservationError
 
-Rows: TypeAlias = np.ndarray
+type Rows = np.ndarray
 
 
 def are_rows(value: object) -> TypeGuard[Rows]:

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 from .layout import Layout
 from .paths import Path
 from .tables import SLOTS
 
 #: A framework's tensor. It supports + - * / with its kind and with Python numbers, and > and <.
-Tensor: TypeAlias = Any
+type Tensor = Any
 
 
 @dataclass

@@ -4,7 +4,7 @@ import inspect
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar, Unpack
+from typing import Any, Unpack
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.dqn import DQNConfig
@@ -42,7 +42,6 @@ from .warm_start import inherit_settings
 
 logger = logging.getLogger(__name__)
 
-Config = TypeVar("Config", bound=AlgorithmConfig)
 Heuristic = Callable[..., Any] | HeuristicPolicy | str | os.PathLike[str]
 
 _FRAMEWORKS = ("torch", "tf2", "tf")
@@ -51,7 +50,7 @@ _STACK_CALL = (
 )
 
 
-def configure(
+def configure[Config: AlgorithmConfig](
     config: Config,
     *,
     heuristics: Mapping[str, Heuristic] | None = None,
@@ -143,7 +142,9 @@ def _drop_mean_std_filter(config: Any) -> None:
             config._env_to_module_connector = None
 
 
-def _keeping_rllibs_sampler(config: Config, options: dict[str, Any], reason: str) -> Config:
+def _keeping_rllibs_sampler[Config: AlgorithmConfig](
+    config: Config, options: dict[str, Any], reason: str
+) -> Config:
     if unused := sorted(options.keys() - {STORED, "standardize"}):
         raise SettingError(f"The options {unused} need the fast sampler, which {reason} rules out.")
     if config.enable_env_runner_and_connector_v2 and scripts(config):

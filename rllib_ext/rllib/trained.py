@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from ray.rllib.algorithms.algorithm import Algorithm
@@ -20,7 +20,7 @@ from .stacks import stack_of
 from .supervision import supervisor_of
 
 #: A live algorithm, or whatever names a checkpoint. A result has it as its `checkpoint`.
-Source: TypeAlias = Algorithm | Checkpoint | Result | str | os.PathLike[str]
+type Source = Algorithm | Checkpoint | Result | str | os.PathLike[str]
 
 
 class Trained(Saved):

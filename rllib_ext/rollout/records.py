@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rllib_ext.ragged import RaggedBatch
 
-AgentID: TypeAlias = Hashable
-PolicyID: TypeAlias = str
+type AgentID = Hashable
+type PolicyID = str
 
 
 @dataclass(eq=False, slots=True)

@@ -32,6 +32,7 @@ def test_each_experiment_trains_and_plays(build, name):
 @pytest.mark.parametrize("stack", STACKS)
 def test_self_play_freezes_snapshots_and_rates_them(build, tmp_path, stack):
     changes = ["train_batch_size=512", "minibatch_size=256", "self_play.every=2"]
+    changes.append("self_play.opponents=even")
     experiment = load("tictactoe_self_play", SMALL + changes)[0]
     if stack == "modelv2":
         config = experiment.config

@@ -54,7 +54,7 @@ def folder(tmp_path, monkeypatch):
 def test_games_that_end_before_an_agent_acts_count_for_the_trained_side(folder, build):
     data = {
         "env": "duel:Duel",
-        "self_play": {"sides": ["first", "second"], "snapshots": 1},
+        "self_play": {"sides": ["first", "second"], "snapshots": 1, "opponents": "even"},
         "heuristics": {"folder": "duel:fold"},
         "config": {"num_env_runners": 0, "train_batch_size": 2048, "num_epochs": 1, "lr": 1e-9},
     }

@@ -8,6 +8,7 @@ import torch
 from ray.rllib.env.env_context import EnvContext
 
 from rllib_ext import configure, evaluate
+from rllib_ext.envs.jax import agents
 from rllib_ext.errors import SettingError
 from rllib_ext.rllib.environments import make_env
 from tests.support import config_for, mean_return, train_until_changed
@@ -70,6 +71,7 @@ def test_jaxmarl_steps_as_it_does_by_itself():
 
     ours, theirs = make(SPREAD), jaxmarl.make(SPREAD.partition(":")[2])
     ours.reset(seed=1)
+    compiled = agents._step_all._cache_size()
     state = jax.tree.map(lambda own: own[2], ours.states[1])
     for actions in np.random.default_rng(0).integers(5, size=(4, 3, 3)):
         turn, rewards, *_ = ours.step(list(actions))
@@ -79,7 +81,7 @@ def test_jaxmarl_steps_as_it_does_by_itself():
             np.array(turn.observations)[:, 2], list(seen.values()), atol=1e-5
         )
         np.testing.assert_allclose(rewards[2], list(paid.values()), atol=1e-5)
-    assert ours._step._cache_size() == 1
+    assert agents._step_all._cache_size() <= compiled + 1
 
 
 def leftmost(seen):

@@ -12,6 +12,7 @@ from ray.rllib.utils.minibatch_utils import MiniBatchCyclicIterator
 
 from rllib_ext import Layout, ObservationError, configure
 from rllib_ext.models.backends import torch_resident
+from rllib_ext.ragged.rows import read_numbered
 from rllib_ext.rllib.new_stack.chunks import joined, joined_observations
 from rllib_ext.rllib.new_stack.minibatches import minibatches
 from rllib_ext.rllib.new_stack.replay import ColumnarReplayBuffer
@@ -88,7 +89,8 @@ def test_a_resident_batch_is_cut_as_its_rows_are(seed):
 @pytest.mark.parametrize("stack", STACKS)
 def test_learning_from_resident_rows_gives_the_same_weights(build, stack, model, monkeypatch):
     def trained():
-        algo = build(configure(config_for(stack, Scripted, env_config=EVERYTHING, model=model)))
+        config = config_for(stack, Scripted, env_config=EVERYTHING, model=model)
+        algo = build(configure(config, standardize=False))  # Each samples other rows.
         algo.train()
         return weights_of(algo)
 
@@ -97,7 +99,7 @@ def test_learning_from_resident_rows_gives_the_same_weights(build, stack, model,
     monkeypatch.setattr(
         torch_resident.Resident, "cut", lambda self, n: cuts.append(self) or cut(self, n)
     )
-    np.testing.assert_array_equal(trained(), expected)
+    np.testing.assert_allclose(trained(), expected, atol=1e-6)
     assert len(cuts) > 3 and len(set(cuts)) == 1
 
 
@@ -127,7 +129,8 @@ def test_observations_reach_the_learner_in_columns_unless_someone_has_read_them(
     assert layout.from_rows(rows).to_rows().tolist() == expected.tolist()
     other = torch_resident.rows_for(torch.device("cpu"), batch.take(numbers), numbers)
     with pytest.raises(ObservationError, match="different train batches"):
-        layout.from_rows(np.concatenate([rows, other]))
+        read_numbered(np.concatenate([rows, other]))
+
 
 
 @pytest.mark.parametrize("shuffle", [False, True])

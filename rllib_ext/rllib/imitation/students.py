@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from ..new_stack.stack import on_learners
 from ..ppo.wrapping import students_in
@@ -10,10 +10,8 @@ from ..stacks import stack_of
 from .student import Student
 from .torch_students import ModuleStudent, TorchPolicyStudent
 
-Result = TypeVar("Result")
 
-
-def on_student(algo: Any, policy_id: str, function: Callable[[Any], Result]) -> Result:
+def on_student[Result](algo: Any, policy_id: str, function: Callable[[Any], Result]) -> Result:
     """Call `function` on a policy's student in each learner, and give the first one's result."""
     if algo.config.enable_rl_module_and_learner:
         found: Result = on_learners(algo, lambda own: function(_student(own, policy_id)))

@@ -26,7 +26,7 @@ _LSTM = "an LSTM"
 def read_backbone(model: Any, handle: Callable[[Any], Handle]) -> Backbone | None:
     """None for one that is not RLlib's plain one of PPO, APPO and IMPALA."""
     if isinstance(model, EntityRLModule) and type(model.catalog) is PPOCatalog:
-        backbone, previous = _of_module(model), Axis()
+        backbone, previous = _of_module(model), tuple[Segment, ...]()
     elif isinstance(model, EntityModelV2) and _is_plain(model):
         inner, previous = model.backbone, _previous(model)
         backbone = _of_torch(inner) if isinstance(inner, nn.Module) else _of_keras(inner, handle)
