@@ -7,7 +7,7 @@ import numpy as np
 from ray.rllib.algorithms.ppo.ppo_catalog import PPOCatalog
 from torch import nn
 
-from rllib_ext.models.encoder.axes import Axis, coded_actions, unnamed, width_of
+from rllib_ext.models.encoder.axes import Axis, Segment, coded_actions, unnamed, width_of
 from rllib_ext.models.layer_norms import keras_activation, keras_tower
 from rllib_ext.models.modelv2 import EntityModelV2
 from rllib_ext.models.rl_module import EntityRLModule
