@@ -73,7 +73,7 @@ def from_teacher(env, teacher, name, episodes=_EPISODES):
         later = np.array([own for _, phase, own in course if phase != "imitating"])
         later = np.append(course[-len(later) - 1][2], later)
         # From scratch, there is no need to look further than the target asks.
-        plain = _course(env, seed, share, min(5 * soon, 300_000))
+        plain = _course(env, seed, share, min(5 * soon, 300_000)) if soon < np.inf else ()
         scratch = next((steps for steps, _, own in plain if own >= _GOAL), np.inf)
         rows.append((soon, scratch, (np.maximum.accumulate(later) - later).max(), later[-1]))
         print(

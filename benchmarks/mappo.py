@@ -10,6 +10,8 @@ from torchrl.modules import MultiAgentMLP, ProbabilisticActor, TanhNormal
 from torchrl.objectives import ClipPPOLoss, ValueEstimators
 
 _FRAMES, _BATCHES, _EPOCHS, _MINIBATCH, _MAX_STEPS = 6000, 10, 30, 400, 100
+#: After the tutorial's ten batches, it still plays simple_spread as well as chance does.
+_SPREAD_BATCHES = 25
 
 
 def _key(name):
@@ -71,7 +73,7 @@ def mappo(scenario, agents, seed):
             batch["next", key] = (
                 batch["next", name].unsqueeze(-1).expand_as(batch["next", env.reward_key])
             )
-        if number == _BATCHES:
+        if number == (_SPREAD_BATCHES if scenario == "simple_spread" else _BATCHES):
             returns = batch["next", _key("episode_reward")][batch["next", flags["done"]]]
             return time.perf_counter() - started, returns.mean().item()
         with torch.no_grad():

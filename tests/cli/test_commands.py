@@ -72,8 +72,8 @@ def test_a_killed_run_resumes_and_ctrl_c_saves_and_leaves_nothing(folder, way):
     before = iterations(out)[0]
 
     with started(folder, *ENDLESS, way, "--resume") as process:
-        first = next(line for line in process.stdout if line.startswith("iteration"))
-        assert int(first.split()[1]) == before[-1] + 1
+        first = next(line for line in process.stdout if " steps/s" in line)
+        assert int(first.partition("iteration")[2].split()[0]) == before[-1] + 1
         family = [process, *process.children(recursive=True)]
         assert is_on_loopback(family)
         os.killpg(process.pid, signal.SIGINT)  # As a terminal does it.

@@ -196,7 +196,7 @@ def test_failures_show_in_the_progress_line_and_the_report_and_keep_counts_on(fo
 @pytest.mark.slow
 def test_a_run_is_saved_when_its_pipe_or_terminal_goes(folder, number, way):
     with started(folder, *ENDLESS, way) as process:
-        next(line for line in process.stdout if line.startswith("iteration"))
+        next(line for line in process.stdout if " steps/s" in line)
         process.stdout.close()
         os.killpg(process.pid, number)
         assert process.wait(60) == 130
@@ -207,7 +207,7 @@ def test_a_run_is_saved_when_its_pipe_or_terminal_goes(folder, number, way):
 @pytest.mark.slow
 def test_no_process_outlives_a_killed_command(folder, way):
     with started(folder, *ENDLESS, way) as process:
-        next(line for line in process.stdout if line.startswith("iteration"))
+        next(line for line in process.stdout if " steps/s" in line)
         family = process.children(recursive=True)
         process.kill()
         wait_for(lambda: not any(map(is_alive, family)), 10)
