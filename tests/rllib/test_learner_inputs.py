@@ -132,7 +132,6 @@ def test_observations_reach_the_learner_in_columns_unless_someone_has_read_them(
         read_numbered(np.concatenate([rows, other]))
 
 
-
 @pytest.mark.parametrize("shuffle", [False, True])
 @pytest.mark.parametrize(("model", "size"), [({}, 16), ({}, 23), ({}, 150), (LSTM, 20)])
 def test_minibatches_are_rllibs_own(build, model, size, shuffle):
