@@ -87,14 +87,14 @@ class SquadRPG(BatchedRPG):
 
     def _observe(self) -> Columns:
         blue, red = map(self._side, _SIDES)
-        columns = {"obs.turn": self.games.turn.astype(np.float32)}
+        columns: dict[str, np.ndarray] = {"obs.turn": self.games.turn.astype(np.float32)}
         for name, own, others in (("squad", blue, red), ("foes", red, blue)):
             stands = own["health"] > 0
             game, place = stands.nonzero()
             gaps = others["location"][game] - own["location"][game, place, None]
             ways = np.dstack([gaps, np.hypot(gaps[..., 0], gaps[..., 1])])
             nearest = np.where(others["health"][game] > 0, ways[..., 2], np.inf).argmin(axis=1)
-            rows: dict[str, np.ndarray] = {key: values[stands] for key, values in own.items()}
+            rows = {key: values[stands] for key, values in own.items()}
             rows["nearest"] = ways[np.arange(len(game)), nearest]
             columns[f"obs.{name}"] = stands.sum(axis=1)
             columns |= {f"obs.{name}[].{key}": own.astype(np.float32) for key, own in rows.items()}
