@@ -8,7 +8,7 @@ from typing import Any
 from rllib_ext.rllib.api_stack import has_fast_sampler
 from rllib_ext.rllib.chosen import is_default
 from rllib_ext.rllib.goals import TRAINED_RETURN
-from rllib_ext.rllib.heuristics import scripts
+from rllib_ext.rllib.trainees import trains
 from rllib_ext.rollout.records import Score
 
 Game = Mapping[str, Score]
@@ -19,7 +19,7 @@ class Scores:
     """RLlib's own returns add up all sides, and leave out games in which an agent never acted."""
 
     def __init__(self, config: Any) -> None:
-        self.config, self.scripted = config, scripts(config)
+        self.config = config
         self.recent: deque[Game] = deque(maxlen=getattr(config, _WINDOW))
 
     def take_games(self, algo: Any) -> list[Game]:
@@ -41,22 +41,17 @@ class Scores:
         games = list(self.recent)
         if not has_fast_sampler(self.config) and (means := sampled.get("policy_reward_mean")):
             games = [{name: Score(mean, 1) for name, mean in means.items()}]
+        is_trained = trains(self.config)
         trained = [
             sum(own)
             for game in games
-            if (own := [s.total for n, s in game.items() if self._trains(n)])
+            if (own := [s.total for n, s in game.items() if is_trained(n)])
         ]
         by_policy = {
             name: fmean(game[name].total for game in games if name in game)
             for name in sorted({name for game in games for name in game})
         }
         return {"policy_returns": by_policy} | ({TRAINED_RETURN: fmean(trained)} if trained else {})
-
-    def _trains(self, policy_id: str) -> bool:
-        trained = self.config.policies_to_train
-        if trained is None or policy_id in self.scripted:
-            return policy_id not in self.scripted
-        return bool(trained(policy_id, None) if callable(trained) else policy_id in trained)
 
 
 def _take(worker: Any) -> list[Game]:

@@ -11,6 +11,8 @@ from ray.tune.utils import flatten_dict
 
 from rllib_ext.errors import SettingError, suggestion
 
+from .trainees import trains
+
 RETURN = "env_runners/episode_return_mean"
 #: As RETURN, but of the trained policies' agents alone.
 TRAINED_RETURN = "trained_return_mean"
@@ -107,8 +109,6 @@ def trained_return_in(result: Mapping[str, Any], config: Any) -> float:
     """That of the policies that are trained, from RLlib's own keys."""
     sampled = result.get(keys.ENV_RUNNER_RESULTS, {})
     by_policy = sampled.get(keys.EPISODE_MODULE_RETURN_MEAN) or sampled.get("policy_reward_mean")
-    trained = config.policies_to_train
-    if not by_policy or trained is None:
+    if not by_policy or config.policies_to_train is None:
         return float(sampled.get(keys.EPISODE_RETURN_MEAN, "nan"))
-    trains = (lambda key: trained(key, None)) if callable(trained) else trained.__contains__
-    return float(sum(own for key, own in by_policy.items() if trains(key)))
+    return float(sum(by_policy[key] for key in filter(trains(config), by_policy)))

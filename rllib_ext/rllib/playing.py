@@ -20,6 +20,7 @@ from .figures import summary
 from .heuristics import RANDOM, Script, scripted_sampler, scripts
 from .mapper import Mapper
 from .trained import Trained
+from .trainees import trained_ids
 
 _MOST_COPIES = 32
 _SECONDS_TO_NOTICE = 10
@@ -54,9 +55,7 @@ class Lineup:
     max_episode_steps: int = MAX_EPISODE_STEPS
 
     def learners(self) -> list[str]:
-        trained = self.config.policies_to_train
-        learned = [key for key in self.config.policies if key not in scripts(self.config)]
-        return learned if trained is None or callable(trained) else list(trained)
+        return trained_ids(self.config)
 
     def collector(
         self, copies: int, seed: int, observer: Callable[[Any, int], Mapper] = Mapper

@@ -15,9 +15,9 @@ from .api_stack import unpickled
 from .checkpoints import STATE_KEY, find_checkpoint
 from .divergence import are_finite
 from .foreign_bytecode import guard_unpickling
-from .heuristics import scripts
 from .registry import register
 from .stacks import stack_of
+from .trainees import learned_ids, trained_ids
 
 
 class Saved:
@@ -79,13 +79,3 @@ class Saved:
         state = self._read(lambda: unpickled(self.folder / "algorithm_state.pkl"))
         stored = state.get(STATE_KEY, {}).get("return_scales", {})
         return ReturnScale(**stored.get(policy_id, {"adapts": False}))
-
-
-def learned_ids(config: Any) -> list[str]:
-    """The policies that have weights, such as self-play's snapshots."""
-    return [key for key in config.policies if key not in scripts(config)]
-
-
-def trained_ids(config: Any) -> list[str]:
-    trained = config.policies_to_train
-    return learned_ids(config) if trained is None or callable(trained) else list(trained)

@@ -9,8 +9,9 @@ from pydantic import Field
 from rllib_ext.errors import SettingError, suggestion
 from rllib_ext.validation import Positive, validate_section, whole_path
 
-from ..heuristics import as_script, scripts
+from ..heuristics import as_script
 from ..refusals import algorithm_name
+from ..trainees import trains
 
 #: The attribute of a config that holds them, as a mapping.
 IMITATE = "_rllib_ext_imitate"
@@ -49,13 +50,7 @@ class Imitate:
     def by_policy(self, config: Any) -> dict[str, Any]:
         """The teacher or the data of each policy that has one."""
         key, given = ("data", self.data) if self.teacher is None else ("teacher", self.teacher)
-        trained, scripted = config.policies_to_train, scripts(config)
-        trains = (lambda own: trained(own, None)) if callable(trained) else None
-        learners = [
-            own
-            for own in sorted(config.policies)
-            if own not in scripted and (trained is None or (trains or trained.__contains__)(own))
-        ]
+        learners = sorted(filter(trains(config), config.policies))
         if not isinstance(given, dict):
             return dict.fromkeys(learners, given)
         for name in given.keys() - set(learners):

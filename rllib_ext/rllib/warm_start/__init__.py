@@ -6,8 +6,8 @@ from typing import Any
 from rllib_ext.errors import SettingError
 from rllib_ext.rollout.return_scale import ReturnScale
 
-from ..saved import learned_ids
 from ..stacks import stack_of
+from ..trainees import learned_ids
 from ..units import standardizes
 from .loading import rewritten
 from .settings import inherit

@@ -8,8 +8,9 @@ from rllib_ext.errors import SettingError, suggestion
 
 from ..checkpoints import path_of
 from ..refusals import algorithm_name
-from ..saved import Saved, learned_ids, trained_ids
+from ..saved import Saved
 from ..self_play import Matchmaker
+from ..trainees import learned_ids, trained_ids
 from .contents import Contents
 
 #: These have the same networks.
