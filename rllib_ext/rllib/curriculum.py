@@ -85,6 +85,7 @@ class Curriculum:
         self.algo, self.goals = algo, stage_goals(algo.config)
         #: From 0. Then the episodes that have ended in it, and the iteration and step before it.
         self.stage = self.episodes = self.first_iteration = self.first_step = 0
+        self._steps = 0
 
     @property
     def is_settled(self) -> bool:
@@ -95,14 +96,13 @@ class Curriculum:
     def assists(self) -> bool:
         return self.stage < len(self.goals) - 1 or not self.is_settled
 
-    def figures(self, result: Mapping[str, Any]) -> dict[str, Any]:
+    def note(self, result: Mapping[str, Any]) -> None:
         sampled = result.get(keys.ENV_RUNNER_RESULTS, {})
         self.episodes += max(0, sampled.get(keys.NUM_EPISODES, 0))  # NaN counts as none.
-        return {
-            "stage": self.stage + 1,
-            "stages": len(self.goals),
-            "steps": int(result.get(STEPS, 0)) - self.first_step,
-        }
+        self._steps = int(result.get(STEPS, 0)) - self.first_step
+
+    def figures(self) -> dict[str, Any]:
+        return {"stage": self.stage + 1, "stages": len(self.goals), "steps": self._steps}
 
     def judge(self, result: Mapping[str, Any], counters_only: bool) -> None:
         algo, config = self.algo, self.algo.config

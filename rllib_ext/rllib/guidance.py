@@ -85,7 +85,8 @@ class Guidance:
 
     def after_iteration(self, result: dict[str, Any]) -> None:
         for name, guide in self.guides.items():
-            result[name] = guide.figures(result)
+            guide.note(result)
+            result[name] = guide.figures()
         if self.guides:
             result[IS_ASSISTED] = any(guide.assists for guide in self.guides.values())
         if self.judges_results:

@@ -10,11 +10,12 @@ from ray.rllib.env.multi_agent_env import make_multi_agent
 from rllib_ext import Recorder, compute_actions, configure, evaluate, export
 from rllib_ext.envs.tasks import ROUNDS, Homing, KeyHolder, Recall, Sorting
 from rllib_ext.errors import InputError
+from rllib_ext.rllib.checkpoints import STATE_KEY
 from rllib_ext.rllib.imitation.fading import Fade
 from tests.models import own
 from tests.rllib.test_training import LSTM
 from tests.structured import Army, Legacy
-from tests.support import STACKS, config_for, mean_return
+from tests.support import STACKS, config_for, mean_return, slow
 
 
 def holder(players):
@@ -76,6 +77,7 @@ def greedy(algo, **more):
         ("modelv2", "APPO", KeyHolder, holder, {}),
         ("modelv2", "IMPALA", FarHoming, far_homer, {}),
         ("tf2", "PPO", Recall, Remembering, LSTM),
+        ("tf2", "APPO", KeyHolder, holder, {}),
     ],
 )
 def test_a_student_reaches_its_teacher_and_stays_there(
@@ -104,6 +106,18 @@ def test_the_penalty_alone_pulls_towards_the_teacher(build, stack):
     imitate = {"teacher": wrong, "steps": 1, "lr": 1e-9, "penalty": 20, "fade": 10**6}
     algo = build(taught(stack, KeyHolder, imitate, lr=1e-2, num_epochs=4))
     assert any(algo.train()["imitation"]["agreement"] > 0.9 for _ in range(15))
+
+
+@pytest.mark.parametrize("algorithm", ["PPO", slow("APPO")])
+def test_two_learners_reach_their_teacher_with_the_same_weights(build, algorithm):
+    imitate = {"teacher": holder, "steps": 2048, "fade": 1024}
+    algo = build(taught("rlmodule", KeyHolder, imitate, algorithm, num_learners=2))
+    assert until(algo, "fading")[-1]["imitation"]["agreement"] > 0.7
+    until(algo, "done")
+    assert greedy(algo) > 0.9 * ROUNDS
+    if algorithm == "PPO":  # APPO's learners are never at rest.
+        states = algo.learner_group.foreach_learner(lambda own: own.module.get_state())
+        np.testing.assert_equal(*(state.get() for state in states))
 
 
 @pytest.mark.parametrize(("stack", "env"), [("rlmodule", Army), ("modelv2", Legacy)])
@@ -146,6 +160,16 @@ def test_each_policy_has_its_teacher_and_resumes_in_its_phase(build, tmp_path, s
     after = (algo if workers else build(tmp_path)).train()["imitation"]
     assert after["phase"] == "fading" and 0 < after["penalty"] < before["penalty"]
     assert min(own["agreement"] for own in after["policies"].values()) > 0.8
+
+
+@pytest.mark.parametrize(("step", "phase"), [(None, "imitating"), (0, "fading")])
+def test_a_state_with_the_step_of_the_hand_over_resumes_in_its_phase(build, step, phase):
+    algo = build(taught("rlmodule", KeyHolder, {"teacher": holder}))
+    state = algo.get_state()
+    stored = {"taught": 5, "sampled": 0, "handed_over_at": step, "fade": {}}
+    state[STATE_KEY]["guidance"]["imitation"] = stored
+    algo.set_state(state)
+    assert algo.train()["imitation"]["phase"] == phase
 
 
 @pytest.mark.parametrize(

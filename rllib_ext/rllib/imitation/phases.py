@@ -1,7 +1,7 @@
 """The course of imitation: the student copies, is held near its teacher, and is let go."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from operator import methodcaller
 from statistics import fmean
 from typing import Any
@@ -29,34 +29,29 @@ _ROUNDS, _PIECE = 20, 8192
 _PATIENCE = 3
 
 
-@dataclass
-class Progress:
-    #: Of the first phase, in the units of `imitate.steps`.
-    taught: int = 0
-    #: The environment's steps in all, and at the hand-over.
-    sampled: int = 0
-    handed_over_at: int | None = None
-
-
 class Imitation:
     """Leads one algorithm's training steps."""
 
     def __init__(self, algo: Any) -> None:
         self.algo, self.settings = algo, settings_of(algo.config)
-        self.sources, self.progress = self.settings.by_policy(algo.config), Progress()
-        self.fade, self._reported_at = Fade(), 0
+        self.sources = self.settings.by_policy(algo.config)
+        #: How far the first phase has come, in the units of `imitate.steps`.
+        self.taught = 0
+        self.is_handed_over, self.fade = False, Fade()
         self.has_teacher = self.settings.teacher is not None
         self._recordings: dict[str, RecordedLessons] = {}
         #: What workers and learners were last told, with the number of workers' restarts then.
         self._told: Any = None
-        self._pending, self._was_steered = 0, False
+        #: The environment's steps that wait for a round, and those of this iteration's rounds.
+        self._pending = self._iteration_steps = 0
+        self._was_steered = False
         #: By name and then by policy, the latest.
         self._figures: dict[str, dict[str, float]] = {}
         self._held_out_losses: list[float] = []
 
     @property
     def phase(self) -> str:
-        if self.progress.handed_over_at is None:
+        if not self.is_handed_over:
             return IMITATING
         return FADING if self.fade.steps < self.settings.fade else DONE
 
@@ -65,7 +60,7 @@ class Imitation:
         """Of the steps, those that the teacher takes."""
         if not self.has_teacher or self.phase != IMITATING:
             return 0.0
-        return max(1 - self.progress.taught / (_STEERED * self.settings.steps), 0.0)
+        return max(1 - self.taught / (_STEERED * self.settings.steps), 0.0)
 
     @property
     def penalty(self) -> float:
@@ -75,7 +70,7 @@ class Imitation:
     @property
     def assists(self) -> bool:
         """Whether the teacher has a part in the latest returns, as far as can be told."""
-        is_early = self.progress.taught < 2 * _STEERED * self.settings.steps
+        is_early = self.taught < 2 * _STEERED * self.settings.steps
         return self.has_teacher and (is_early or self._was_steered)
 
     def training_step(self, own: Callable[[], Any]) -> Any:
@@ -88,12 +83,11 @@ class Imitation:
         self._pending += stack.steps_sampled(algo) - before
         if self._pending >= _LEAST_ROUND or (self._pending and not hasattr(algo.config, "vtrace")):
             steps, self._pending = self._pending, 0
-            self.progress.sampled += steps
+            self._iteration_steps += steps
             if self.phase == FADING:
                 self.fade.advance(steps)
             (self._learn_from_teachers if self.has_teacher else self._learn_from_data)(steps)
-            if self.phase == IMITATING and self.progress.taught >= self.settings.steps:
-                self.progress.handed_over_at = self.progress.sampled
+            self.is_handed_over |= self.taught >= self.settings.steps
         return result
 
     def _tell(self) -> None:
@@ -113,7 +107,7 @@ class Imitation:
     def _study(self, policy_id: str, lessons: Any, steps: int) -> None:
         is_copying, settings = self.phase == IMITATING, self.settings
         # The rate falls, so that the student has settled by the hand-over.
-        lr = settings.lr * max(1 - self.progress.taught / settings.steps, 0.1)
+        lr = settings.lr * max(1 - self.taught / settings.steps, 0.1)
         study = methodcaller("study", lessons, steps * is_copying, lr)
         if losses := on_student(self.algo, policy_id, study):
             self._figures.setdefault("loss", {})[policy_id] = fmean(losses[len(losses) // 2 :])
@@ -128,12 +122,12 @@ class Imitation:
                 self._study(policy_id, lessons, int(replays * len(lessons)))
                 if self.phase == IMITATING:
                     publish(self.algo, policy_id)
-        self.progress.taught += steps * (self.phase == IMITATING)
+        self.taught += steps * (self.phase == IMITATING)
 
     def _learn_from_data(self, steps: int) -> None:
-        algo, settings, progress = self.algo, self.settings, self.progress
+        algo, settings = self.algo, self.settings
         if is_copying := self.phase == IMITATING:
-            steps = min(-(-settings.steps // _ROUNDS), settings.steps - progress.taught)
+            steps = min(-(-settings.steps // _ROUNDS), settings.steps - self.taught)
         for policy_id, source in self.sources.items():
             if policy_id not in self._recordings:
                 self._recordings[policy_id] = RecordedLessons(algo, policy_id, source)
@@ -146,9 +140,9 @@ class Imitation:
                 if held := recording.held_out.all():
                     loss = on_student(algo, policy_id, methodcaller("loss_on", held))
                     self._figures.setdefault("held_out_loss", {})[policy_id] = loss
-        progress.taught += steps * is_copying
+        self.taught += steps * is_copying
         if is_copying and self._overfits():
-            progress.handed_over_at = progress.sampled
+            self.is_handed_over = True
 
     def _overfits(self) -> bool:
         latest, losses = self._figures.get("held_out_loss"), self._held_out_losses
@@ -156,11 +150,14 @@ class Imitation:
             losses.append(fmean(latest.values()))
         return len(losses) > _PATIENCE and min(losses) < min(losses[-_PATIENCE:])
 
-    def figures(self, result: Mapping[str, Any]) -> dict[str, Any]:
-        """For a result. With several students, their mean, and each under "policies"."""
-        steps, self._reported_at = self.progress.sampled - self._reported_at, self.progress.sampled
+    def note(self, result: Mapping[str, Any]) -> None:
+        """An iteration has ended, whose return the fade follows."""
+        steps, self._iteration_steps = self._iteration_steps, 0
         if self.phase == FADING and self.fade.steps:
             self.fade.note(trained_return_in(result, self.algo.config), steps, self.settings.fade)
+
+    def figures(self) -> dict[str, Any]:
+        """For a result. With several students, their mean, and each under "policies"."""
         found: dict[str, Any] = {"phase": self.phase, "penalty": self.penalty}
         found |= (
             {"teacher_share": self._told[0][0] or 0.0} if self._told and self.has_teacher else {}
@@ -172,9 +169,14 @@ class Imitation:
         return found
 
     def get_state(self) -> dict[str, Any]:
-        return asdict(self.progress) | {"fade": asdict(self.fade)}
+        return {
+            "taught": self.taught,
+            "is_handed_over": self.is_handed_over,
+            "fade": asdict(self.fade),
+        }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
-        self.progress = Progress(**{key: own for key, own in state.items() if key != "fade"})
-        self.fade, self._told = Fade(**state["fade"]), None
-        self._reported_at = self.progress.sampled
+        self.taught, self.fade = state["taught"], Fade(**state["fade"])
+        # Some checkpoints have the step of the hand-over in place of the flag.
+        self.is_handed_over = state.get("is_handed_over", state.get("handed_over_at") is not None)
+        self._told, self._iteration_steps = None, 0
