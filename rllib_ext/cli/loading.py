@@ -2,14 +2,13 @@
 
 import atexit
 import gc
-import os
 import sys
 from importlib import import_module
 
 
 def load_libraries() -> None:
-    """They make a million objects and no garbage, so no collection walks them, now or at exit."""
-    atexit.register(_mute_teardown)
+    """They make a million objects and no garbage, so no collection walks them."""
+    atexit.register(_let_triton_be_collected)
     gc.disable()
     try:
         import_module("rllib_ext.rllib.trained")
@@ -18,7 +17,7 @@ def load_libraries() -> None:
         gc.enable()
 
 
-def _mute_teardown() -> None:
-    """Triton, which torch loads, would list each object that was never collected as a leak."""
-    sys.stderr.flush()
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+def _let_triton_be_collected() -> None:
+    """Training loads it through torch, and it would list each of its frozen objects as a leak."""
+    if "triton" in sys.modules:
+        gc.unfreeze()

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sys
 
 import psutil
 import pytest
@@ -128,3 +129,12 @@ def test_it_learns_and_logs_as_under_tune(folder):
     assert same(lambda out: sorted(path.name[:12] for path in out.glob("trial_0/*")))
     assert same(lambda out: [result.keys() - {"perf"} for result in results(out)])
     assert same(lambda out: [own["learning"] for own in find_checkpoint(out)[1]["history"]])
+
+
+def test_an_error_at_exit_shows_and_no_list_of_leaks_does(folder):
+    script = (
+        "import atexit, os; from rllib_ext.cli.main import main; "
+        "atexit.register(os.write, 2, b'late trouble'); raise SystemExit(main())"
+    )
+    output = run(folder, *TRAIN, "num_epochs=1", command=[sys.executable, "-c", script])
+    assert output.endswith("late trouble") and "leaked" not in output
