@@ -4,6 +4,7 @@ RLlib pickles some functions as bytecode, and running another version's would cr
 """
 
 import dis
+from collections import defaultdict
 from collections.abc import Callable
 from functools import cache, wraps
 from types import CodeType
@@ -20,24 +21,30 @@ _BYTECODE, _QUALNAME, _FREE_VARIABLES = 6, 12, 16
 
 @cache
 def guard_unpickling() -> None:
-    """Such a function then loads, and raises an error that names it if it is ever called."""
-    plain_type, plain_init = cloudpickle._builtin_type, StateBufferConnector.__init__
+    """Such a function then loads, and raises an error that names it if it is ever called.
+
+    The guard stays for the whole process: `Algorithm.from_checkpoint` first runs code of this
+    package in the middle of its own unpickling, whose end cannot be seen from there.
+    """
+    plain_type, plain_buffer = cloudpickle._builtin_type, StateBufferConnector.from_state
 
     @wraps(plain_type)
     def builtin_type(name: str) -> Callable[..., Any]:
         found: Callable[..., Any] = _code if name == "CodeType" else plain_type(name)
         return found
 
-    @wraps(plain_init)
-    def init(connector: Any, ctx: Any, states: Any = None) -> None:
+    @wraps(plain_buffer)
+    def restored_buffer(ctx: Any, params: Any) -> Any:
         """Every ModelV2 checkpoint has one in the defaults of this buffer, which are made anew."""
-        plain_init(connector, ctx, states)
+        connector = plain_buffer(ctx, params)
         stored = connector._states
-        plain_init(connector, ctx)
+        connector._states = defaultdict(lambda: defaultdict(lambda: (None, None, None)))
         for env_id, agents in stored.items():
             connector._states[env_id].update(agents)
+        return connector
 
-    cloudpickle._builtin_type, StateBufferConnector.__init__ = builtin_type, init
+    cloudpickle._builtin_type = builtin_type
+    StateBufferConnector.from_state = staticmethod(restored_buffer)
 
 
 def _code(*arguments: Any) -> CodeType:
