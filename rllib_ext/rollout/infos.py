@@ -22,6 +22,10 @@ def copied_infos(infos: Sequence[Any]) -> np.ndarray:
     return objects([copied(info) if info else {} for info in infos])
 
 
+def copied_info(info: Any) -> Any:
+    return copied(info) if info else {}
+
+
 def copied(value: Any, depth: int = 0) -> Any:
     """Of containers, arrays and plain records. Other objects, such as a simulator, are shared."""
     if type(value) in _SCALARS or depth > _MAX_DEPTH:

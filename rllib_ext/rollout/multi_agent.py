@@ -11,7 +11,7 @@ from rllib_ext.ragged.node import brief
 
 from .episode_table import FAILED, RUNNING, TERMINATED, TRUNCATED
 from .groups import EnvGroup, EnvSettings, Step, clipped, require_step_result
-from .infos import copied, copied_infos
+from .infos import copied_info
 from .records import (
     AgentEpisode,
     AgentID,
@@ -29,7 +29,7 @@ ALL = "__all__"
 #: How many steps in a row an environment may ask no agent for anything.
 MAX_IDLE_STEPS = 100_000
 
-#: An agent, its observation, the episode's length, reward, terminated, truncated, info.
+#: An agent, its observation, the episode's length, reward, terminated, truncated, a copied info.
 _Entry = tuple[AgentEpisode, Any, int, float, bool, bool, Any]
 
 
@@ -68,7 +68,7 @@ class MultiAgentGroup(EnvGroup):
         self._infos[index] = infos
         _require_dicts(observations)
         for agent_id, observation in observations.items():
-            self._welcome(episode, agent_id, observation, infos.get(agent_id))
+            self._welcome(episode, agent_id, observation, copied_info(infos.get(agent_id)))
         if self.observer.watches_steps:
             self.observer.started(episode, observations, infos)
 
@@ -145,6 +145,7 @@ class MultiAgentGroup(EnvGroup):
             share_rewards(living.values(), fallen, rewards, self.settings.team_reward, discount)
         if not any(terminateds.values()) and not any(truncateds.values()):
             for agent_id, observation in observations.items():
+                info = copied_info(infos.get(agent_id))
                 if agent_episode := living.get(agent_id):
                     entry = (
                         agent_episode,
@@ -153,11 +154,11 @@ class MultiAgentGroup(EnvGroup):
                         _pay(agent_episode, clip),
                         False,
                         False,
-                        infos.get(agent_id),
+                        info,
                     )
                     entries[agent_episode.policy_id, True].append(entry)
                 else:
-                    self._welcome(episode, agent_id, observation, infos.get(agent_id))
+                    self._welcome(episode, agent_id, observation, info)
             return RUNNING
         all_terminated, all_truncated = bool(terminateds.get(ALL)), bool(truncateds.get(ALL))
         for agent_id in [*observations, *(key for key in living if key not in observations)]:
@@ -166,11 +167,11 @@ class MultiAgentGroup(EnvGroup):
             agent_episode, seen, info = (
                 living.get(agent_id),
                 agent_id in observations,
-                infos.get(agent_id),
+                copied_info(infos.get(agent_id)),
             )
             if agent_episode and terminated and not all_terminated and discount is not None:
                 agent_episode.has_fallen = True
-                fallen.append(Fallen(living.pop(agent_id), _pay(agent_episode, clip), copied(info)))
+                fallen.append(Fallen(living.pop(agent_id), _pay(agent_episode, clip), info))
             elif agent_episode and (seen or terminated or truncated):
                 observation = observations.get(agent_id)
                 entry = (
@@ -190,7 +191,7 @@ class MultiAgentGroup(EnvGroup):
             elif agent_id not in episode.agents:
                 self._note_uncredited(episode, agent_id, 0.0)
             if info:
-                episode.agents[agent_id].last_info = copied(info)
+                episode.agents[agent_id].last_info = info
         if all_terminated or all_truncated:
             return TERMINATED if all_terminated else TRUNCATED
         is_silent = ALL not in terminateds and ALL not in truncateds
@@ -253,7 +254,7 @@ class MultiAgentGroup(EnvGroup):
             np.array(rewards),
             np.array(terminated),
             np.array(truncated),
-            copied_infos(infos),
+            objects(infos),
         )
         if self._shares:
             results.bonus = np.array([own.bonus for own in agent_episodes])
