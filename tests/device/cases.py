@@ -17,6 +17,7 @@ from rllib_ext.rllib.new_stack.chunks import OUTPUTS, joined
 from rllib_ext.rllib.ppo.static import StaticSteps
 from tests.models import own
 from tests.models.test_encoder import RICH, RICH_ACTIONS, RICH_OPTIONS, make, with_head
+from tests.rllib.drifting import assert_alike, learned_statistics
 from tests.rllib.test_own_models import with_model
 from tests.rllib.test_training import EVERYTHING, LSTM
 from tests.spaces import member, random_space
@@ -57,6 +58,15 @@ def test_ppo_learns_as_on_the_cpu(on_gpu, stack, model):
 
     counts.clear()
     np.testing.assert_allclose(trained(True), trained(False), atol=1e-5)
+    assert counts["kernels"]
+
+
+@pytest.mark.parametrize("model", [{}, LSTM], ids=["plain", "lstm"])
+@pytest.mark.parametrize("stack", STACKS)
+def test_statistics_follow_as_on_the_cpu(build, stack, model):
+    expected = learned_statistics(build, stack, model)
+    counts.clear()
+    assert_alike(learned_statistics(build, stack, model, **ON_GPU[stack]), expected)
     assert counts["kernels"]
 
 

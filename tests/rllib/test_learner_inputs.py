@@ -17,6 +17,7 @@ from rllib_ext.rllib.new_stack.chunks import joined, joined_observations
 from rllib_ext.rllib.new_stack.minibatches import minibatches
 from rllib_ext.rllib.new_stack.replay import ColumnarReplayBuffer
 from rllib_ext.rllib.old_stack.learning import _prepared
+from tests.rllib.drifting import assert_alike, learned_statistics
 from tests.rllib.test_training import EVERYTHING, LSTM
 from tests.spaces import member, random_space
 from tests.support import STACKS, Counting, Scripted, config_for, weights_of
@@ -101,6 +102,14 @@ def test_learning_from_resident_rows_gives_the_same_weights(build, stack, model,
     )
     np.testing.assert_allclose(trained(), expected, atol=1e-6)
     assert len(cuts) > 3 and len(set(cuts)) == 1
+
+
+@pytest.mark.parametrize("model", [{}, LSTM], ids=["plain", "lstm"])
+@pytest.mark.parametrize("stack", STACKS)
+def test_resident_rows_give_the_same_statistics(build, stack, model, monkeypatch):
+    expected = learned_statistics(build, stack, model)
+    monkeypatch.setattr(torch_resident, "RESIDENT_ON", {"cpu"})
+    assert_alike(learned_statistics(build, stack, model), expected)
 
 
 def test_episodes_share_their_columns_yet_copy_and_change_alone(build):
