@@ -123,6 +123,22 @@ def test_self_play_resumes_with_its_pool(folder, tmp_path):
 
 
 @each_version
+def test_a_guided_run_opens_in_its_phase_and_stage(folder, build, tmp_path):
+    if folder.name == "1":
+        pytest.skip("Format 1 had neither imitation nor curricula.")
+    algo = build(find_checkpoint(unpacked(folder, "guided", tmp_path))[0])
+    assert share_right(lambda seen: compute_actions(algo, seen)) > 0.95
+    results = [algo.train() for _ in range(6)]
+    # It was saved 512 steps into a fade of 2,048, and 1,536 into a stage of 2,048.
+    assert results[0]["imitation"]["penalty"] == (1 - 768 / 2048) ** 2
+    assert results[0]["imitation"]["agreement"] > 0.9
+    assert results[0]["curriculum"] == {"stage": 2, "stages": 3, "steps": 1792}
+    assert [own["curriculum"]["stage"] for own in results] == [2, 2, 3, 3, 3, 3]
+    assert [own["imitation"]["phase"] for own in results] == ["fading"] * 5 + ["done"]
+    assert mean_return(results[-1]) > 7.5
+
+
+@each_version
 def test_a_recording_reads_as_it_was_played(folder, tmp_path):
     if folder.name == "1":
         pytest.skip("Format 1 had no recordings.")

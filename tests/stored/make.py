@@ -42,6 +42,19 @@ heuristics: {random: random}
 config: {num_env_runners: 0, train_batch_size: 256, num_epochs: 2, seed: 0,
   model_config: {fcnet_hiddens: [16]}}
 """,
+    "guided": """
+env: tests.stored.tasks:Levelled
+stop: {training_iteration: 10}
+checkpoints: {keep: 1}
+options: {width: 8}
+imitate: {teacher: tests.stored.tasks:holder, steps: 2048, fade: 2048, lr: 2e-2}
+curriculum:
+  - {env_config: {level: 1}, until: {curriculum/steps: 1024}}
+  - {env_config: {level: 2}, until: {curriculum/steps: 2048}}
+  - env_config: {level: 3}
+config: {num_env_runners: 0, num_envs_per_env_runner: 8, train_batch_size: 256, gamma: 0,
+  minibatch_size: 128, num_epochs: 2, seed: 0, model_config: {fcnet_hiddens: [16]}}
+""",
 }
 
 
@@ -100,7 +113,7 @@ def make_run(name, folder):
     subprocess.run(command, cwd=folder.parent, check=True)
     file.rename(folder / "experiment.yaml")
     for path in [folder / "tuner.pkl", *folder.glob("basic-variant-*")]:
-        path.unlink()  # Nothing reads these, and they name the home folder.
+        path.unlink(missing_ok=True)  # Nothing reads these, and they name the home folder.
 
 
 def make_recording(name, folder):
