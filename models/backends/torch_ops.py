@@ -52,7 +52,7 @@ class TorchOps(Recording, nn.Module):
         source = observations.flat[0] if isinstance(observations, np.ndarray) else None
         if isinstance(source, Prepared) and not layout.decided:  # That head reads a row's fields.
             _, numbers = read_numbered(np.asarray(observations))
-            forward = self.read(source.take(numbers))
+            forward = ForwardPass.of_steps(self, layout, *source.cut(numbers))
             forward.first_layer = partial(source.first_layer, self.read, numbers)
             return forward
         if isinstance(source, Resident):

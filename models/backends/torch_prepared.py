@@ -4,7 +4,8 @@ Most of a row's encoding, such as scaled numbers, counts and places, depends on 
 for as long as the statistics of observations do, which under PPO is a whole train batch.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 
 from rllib_ext.ragged import RaggedBatch
-from rllib_ext.ragged.batch import ranges
+from rllib_ext.ragged.batch import Selection, ranges
 
 from ..encoder import ForwardPass
 from ..encoder.forward_pass import Field
@@ -33,6 +34,12 @@ class Prepared:
         self.arrays, self.shared_column = batch.arrays, batch.shared_column
         self._lists: dict[tuple[Pooled, Any], _PreparedList] = {}
 
+    def cut(self, numbers: np.ndarray) -> tuple[Sequence[Tensor], Tensor | None]:
+        """The columns of these observations, and their part of `forbidden`."""
+        columns = _Columns(Selection(self.batch, numbers), range(len(self.columns)))
+        forbidden = self.batch.forbidden
+        return columns, None if forbidden is None else torch.from_numpy(forbidden[numbers])
+
     def first_layer(
         self,
         read: Callable[[RaggedBatch], ForwardPass],
@@ -44,6 +51,22 @@ class Prepared:
         if (key := (entities, forward.ops)) not in self._lists:
             self._lists[key] = _PreparedList(entities, self.batch, read, forward)
         return self._lists[key].first_layer(forward, numbers)
+
+
+@dataclass
+class _Columns(Sequence[Tensor]):
+    """Each is cut when it is read, and most of a prepared list's never are."""
+
+    selection: Selection
+    numbers: range
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return _Columns(self.selection, self.numbers[index])
+        return torch.from_numpy(self.selection.column(self.numbers[index]))
 
 
 class _PreparedList:

@@ -52,16 +52,7 @@ class RaggedBatch:
 
     def take(self, indices: np.ndarray) -> "RaggedBatch":
         """The observations at `indices`, in that order."""
-        chosen: dict[Path | None, np.ndarray] = {None: indices}
-        arrays = []
-        for column, array in zip(self.columns, self.arrays, strict=True):
-            items = chosen[column.within]
-            arrays.append(array.take(items, axis=0))
-            if column.holds_lengths:
-                lengths = arrays[-1]
-                chosen[column.path] = ranges(self._ends[column.path][items] - lengths, lengths)
-            elif column.path == SHARED:
-                chosen[SHARED], arrays[-1] = np.unique(arrays[-1], return_inverse=True)
+        arrays = list(map(Selection(self, indices).column, range(len(self.columns))))
         forbidden = None if self.forbidden is None else self.forbidden.take(indices, axis=0)
         return RaggedBatch(self.columns, arrays, len(indices), forbidden)
 
@@ -182,6 +173,34 @@ def _taken(source: Any, numbers: np.ndarray) -> RaggedBatch:
         return source
     taken: RaggedBatch = source.take(numbers)
     return taken
+
+
+class Selection:
+    """Some observations of a batch, whose columns are cut out only as they are asked for."""
+
+    def __init__(self, batch: RaggedBatch, indices: np.ndarray) -> None:
+        self._batch, self._cut = batch, dict[int, np.ndarray]()
+        self._items: dict[Path | None, np.ndarray] = {None: indices}
+
+    def column(self, number: int) -> np.ndarray:
+        if number not in self._cut:
+            column = self._batch.columns[number]
+            array = self._batch.arrays[number].take(self._items_in(column.within), axis=0)
+            if column.path == SHARED:
+                self._items[SHARED], array = np.unique(array, return_inverse=True)
+            self._cut[number] = array
+        return self._cut[number]
+
+    def _items_in(self, path: Path | None) -> np.ndarray:
+        if path is not None and path not in self._items:
+            number, own = next(
+                pair for pair in enumerate(self._batch.columns) if pair[1].path == path
+            )
+            lengths = self.column(number)
+            if path != SHARED:
+                outer = self._items[own.within]
+                self._items[path] = ranges(self._batch._ends[path][outer] - lengths, lengths)
+        return self._items[path]
 
 
 def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -44,9 +44,9 @@ class TensorColumns:
 
     def count(self, within: Path | None) -> Any:
         """The number of rows in the lists at `within`, or for None, of observations."""
-        for column, array in zip(self.layout.columns, self.arrays, strict=False):
+        for number, column in enumerate(self.layout.columns):
             if column.within == within:
-                return self.ops.count(array)
+                return self.ops.count(self.arrays[number])
         return None
 
     def segments(self, path: Path) -> Segments:
