@@ -35,14 +35,25 @@ def with_values(experiment: Experiment, values: Mapping[str, Any]) -> Experiment
 
 def script(name: Any, setting: str) -> Any:
     """A heuristic as a file names it."""
-    return name if name == RANDOM or str(name).endswith(".onnx") else imported(name, setting)
+    if name == RANDOM or _is_export(name):
+        return name
+    if ":" not in str(name) and any(mark in str(name) for mark in "/\\"):
+        raise SettingError(
+            f"{setting} must be module:name, an .onnx file or {RANDOM!r}, not {name!r}. "
+            "To use a run's policy, export it first."
+        )
+    return imported(name, setting)
+
+
+def _is_export(name: Any) -> bool:
+    return str(name).lower().endswith(".onnx")
 
 
 def with_whole_paths(experiment: Experiment) -> Experiment:
     """For trials, which Tune runs in folders of their own."""
 
     def of_scripts(names: Any) -> Any:
-        return tree.map_structure(lambda n: whole_path(n) if str(n).endswith(".onnx") else n, names)
+        return tree.map_structure(lambda n: whole_path(n) if _is_export(n) else n, names)
 
     imitate = of_scripts(experiment.imitate)
     if imitate.get("data"):

@@ -80,7 +80,8 @@ def prepare_for_run(source: str) -> None:
 
 
 KEYS = [own.name for own in fields(Experiment)]
-
+#: The sections whose own keys include counts.
+_WITH_COUNTS = ("self_play", "imitate", "tune", "checkpoints")
 
 #: The options that map fields' names to something, and the keys of a table.
 _BY_FIELD, _TABLE_KEYS = (
@@ -147,6 +148,14 @@ def from_data(data: dict[str, Any], changes: Iterable[str] = ()) -> Experiment:
         _require_key(key, value)
     for change in changes:
         _change(data, change)
+    for section in ("config", "options"):
+        for key in data.get(section, {}).keys() & set(KEYS):
+            raise SettingError(f"{key!r} belongs at the top of the file, not under {section!r}.")
+    for section in data.keys() & _WITH_COUNTS:
+        data[section] = {  # YAML reads 4e4 as a float.
+            key: int(value) if isinstance(value, float) and value.is_integer() else value
+            for key, value in data[section].items()
+        }
     if not data.get("env"):
         raise SettingError("The experiment needs an env: a Gymnasium id or module:Class.")
     skip_unused_tensorflow(data.get("config", {}))

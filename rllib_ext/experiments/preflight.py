@@ -8,9 +8,12 @@ from ray.rllib.env.env_runner_group import EnvRunnerGroup
 
 from rllib_ext.errors import SettingError
 from rllib_ext.models.options import FORMAT_VERSION
+from rllib_ext.recording.reading import read_steps
 from rllib_ext.rllib.api_stack import has_fast_sampler
+from rllib_ext.rllib.curriculum import stage_configs
 from rllib_ext.rllib.goals import Goals, require_reportable
 from rllib_ext.rllib.guidance import require_sources
+from rllib_ext.rllib.imitation.settings import IMITATE, settings_of
 from rllib_ext.rllib.probing import Probe
 from rllib_ext.rllib.refusals import refuse_unsupported
 from rllib_ext.rllib.self_play import Matchmaker
@@ -86,8 +89,23 @@ def build_models(config: Any) -> None:
     config.validate()
     algorithm = config.algo_class
     with ray_on_demand():
-        EnvRunnerGroup(
+        group = EnvRunnerGroup(
             env_creator=algorithm._get_env_id_and_creator(config.env, config)[1],
             default_policy_class=algorithm.get_default_policy_class(config),
             config=config,
-        ).stop()
+        )
+        try:
+            _try_guidance(config, group.local_env_runner)
+        finally:
+            group.stop()
+
+
+def _try_guidance(config: Any, worker: Any) -> None:
+    """Reads the first recorded steps, and makes the environment of each stage."""
+    if hasattr(config, IMITATE) and (settings := settings_of(config)).data:
+        sources = settings.by_policy(config)
+        # Which steps are whose may take a live algorithm's mapping to say.
+        for policy_id, source in sources.items() if len(config.policies) == 1 else ():
+            next(read_steps(source, worker.sampler_and_actor(policy_id)[0].choices))
+    for env_config in stage_configs(config)[:-1]:
+        worker.switch_envs(env_config)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable
+from itertools import pairwise
 from typing import Any
 
 import yaml
@@ -69,6 +70,7 @@ def _check(root: yaml.Node) -> None:
         if isinstance(node, yaml.SequenceNode):
             pending += [(child, depth + 1) for child in node.value]
         elif isinstance(node, yaml.MappingNode):
+            _refuse_commas_in_numbers(node)
             seen: set[Hashable] = set()
             for key, value in node.value:
                 line = key.start_mark.line + 1
@@ -80,6 +82,18 @@ def _check(root: yaml.Node) -> None:
                     )
                 seen.add(key.value)
                 pending.append((value, depth + 1))
+
+
+def _refuse_commas_in_numbers(node: yaml.MappingNode) -> None:
+    """YAML reads `{steps: 50,000}` as 50 steps, and a further key `000` with no value."""
+    for (_, before), (key, value) in pairwise(node.value):
+        if key.start_mark.index == before.end_mark.index + 1 and value.value == "":
+            number = f"{before.value},{key.value}"
+            if re.fullmatch(r"[-+]?[\d.]+,[\d.]+", number):
+                raise SettingError(
+                    f"the number {number} on line {key.start_mark.line + 1} has a comma. "
+                    "Write numbers as in 50000, 50_000 or 0.5."
+                )
 
 
 def _copied(value: Any) -> Any:

@@ -29,7 +29,9 @@ def holds_lists(array: Array) -> bool:
 
 def misfit(array: Array, expected: str) -> BadValue:
     """For an array of the wrong type, in which the first value is as wrong as any."""
-    return BadValue(0, f"expected {expected}, got {brief(array[0].as_py())}")
+    first = array[0].as_py()
+    note = ". The whole column is stored as text" if isinstance(first, str) else ""
+    return BadValue(0, f"expected {expected}, got {brief(first)}{note}")
 
 
 def require_values(array: Array) -> None:

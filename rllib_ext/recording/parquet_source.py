@@ -81,7 +81,7 @@ class _File:
         self.names, self.constants = dict[str, str](), dict[str, str | int]()
         for own, others in (OTHER_NAMES | {_MASK: ()}).items():
             names = (mask_key,) if own == _MASK else (own, *others)
-            if found := next((name for name in names if name in present), None):
+            if found := self._column(names, present):
                 self.names[own] = found
             elif own in (EPISODE, AGENT, POLICY) and (keys := folders.keys() & names):
                 text = unquote(folders[min(keys)])
@@ -94,6 +94,18 @@ class _File:
         sizes = [file.metadata.row_group(own).num_rows for own in range(file.num_row_groups)]
         #: The row at which each row group starts, and the last one ends.
         self.edges = np.cumsum([0, *sizes])
+
+    def _column(self, names: Sequence[str], present: Sequence[str]) -> str | None:
+        """The first of `names` that the file has, or else spells as a heading: "Episode ID"."""
+        if exact := next((name for name in names if name in present), None):
+            return exact
+        for name in names:
+            found = [own for own in present if _letters(own) == _letters(name)]
+            if len(found) > 1:
+                raise FormatError(f"{self.path} has the columns {found}. Keep one as {name!r}.")
+            if found:
+                return found[0]
+        return None
 
     def stretches(self, size: int, rng: np.random.Generator | None) -> Iterator[Stretch]:
         episodes, lasts, parts = self._survey()
@@ -196,6 +208,10 @@ class _File:
     def _mask_in(self, infos: Array | None) -> Array | None:
         is_struct = infos is not None and pa.types.is_struct(infos.type)
         return open_struct(infos).get(self.mask_key) if is_struct else None
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.casefold()))
 
 
 def _spans(episodes: np.ndarray, firsts: np.ndarray, lasts: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -1,9 +1,12 @@
+import pandas as pd
 import pytest
 
 from rllib_ext.cli.main import main
-from rllib_ext.errors import SettingError
+from rllib_ext.errors import InputError, SettingError
 from rllib_ext.experiments.building import first_config
 from rllib_ext.experiments.experiment import load
+from rllib_ext.experiments.preflight import build_models
+from rllib_ext.rllib.imitation.settings import settings_of
 
 CLEAN = "env: CartPole-v1\nconfig:\n  lr: 0.0003\n  gamma: 0.9\n  lambda: 0.9\n"
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(28))
@@ -33,6 +36,33 @@ def read(tmp_path):
 )
 def test_a_file_as_people_save_it_reads_as_the_clean_one(read, content):
     assert read(content) == read(CLEAN)
+
+
+def test_counts_may_have_an_exponent(read):
+    content = CLEAN + "imitate: {teacher: random,steps: 4e4,lr: 1e-3}"
+    settings = settings_of(first_config(read(content, "imitate.fade=2e5")))
+    assert (settings.steps, settings.fade, settings.lr) == (40_000, 200_000, 0.001)
+
+
+@pytest.mark.parametrize("is_module", ["true", "false"])
+def test_check_tries_the_recording_and_every_stage(read, is_module, tmp_path):
+    def check(action, map_name):
+        pd.DataFrame([{"obs": 15, "action": action}]).to_parquet(tmp_path / "play.parquet")
+        content = f"""
+            env: FrozenLake-v1
+            config: {{enable_rl_module_and_learner: {is_module}}}
+            imitate: {{data: {tmp_path}}}
+            curriculum:
+              - {{env_config: {{map_name: {map_name}}}, until: {{training_iteration: 1}}}}
+              - {{}}
+        """
+        build_models(first_config(read(content)))
+
+    check(3, "4x4")
+    with pytest.raises(InputError, match=r"action: .*play.parquet, row 0"):
+        check(4, "4x4")
+    with pytest.raises(InputError, match="spaces"):
+        check(3, "8x8")
 
 
 def test_a_former_tuned_example_runs_under_todays_names(read):
@@ -84,6 +114,12 @@ def test_set_reaches_every_part(read):
         (CLEAN + "  clip_param: {uniform: 3}", "uniform cannot search"),
         (CLEAN + "options: {widht: 8}", "'width'"),
         (CLEAN + "run: A3C", "run cannot be 'A3C'"),
+        (CLEAN + "stop: {timesteps_total: 50,000}", "50,000 on line 6 has a comma"),
+        (CLEAN + "curriculum: [{until: {episode_return_mean: 0,9}}, {}]", "0,9 on line 6"),
+        (CLEAN + "imitate: {teacher: random, steps: 1.5}", "steps must be a positive integer"),
+        (CLEAN + "imitate: {teacher: runs/old}", "export it first"),
+        (CLEAN + "  imitate: {teacher: random}", "'imitate' belongs at the top"),
+        (CLEAN + "options: {init_from: runs/old}", "'init_from' belongs at the top"),
         ("env: nowhere:Game", "nowhere"),
         ("env: CartPol-v1", "CartPole"),
     ],

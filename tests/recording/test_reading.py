@@ -129,6 +129,7 @@ def test_a_row_that_does_not_fit_names_its_file_row_and_field(change, message, t
         ({"obs": {"unit": [], "name": ""}, "action": 0}, r"is missing. Did you mean 'unit'\?"),
         ({"obs": "{}", "action": 0}, "observation: expected a struct, got '{}'"),
         ({"obs": {"units": [], "name": ""}, "action": "1"}, "action: expected a number, got '1'"),
+        ({"obs": "[]", "action": 0}, "The whole column is stored as text"),
         ({"obs": {"units": 3, "name": ""}, "action": 0}, "expected a list, got 3"),
         ({"obs": 0, "act": 0}, "no column 'action'. Did you mean 'act'"),
     ],
@@ -136,6 +137,27 @@ def test_a_row_that_does_not_fit_names_its_file_row_and_field(change, message, t
 def test_a_column_of_the_wrong_kind_is_named(row, message, tmp_path):
     with pytest.raises(InputError, match=message):
         read_all(written(tmp_path / "a.parquet", [row]), choices_of(UNITS))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["Episode ID", "Observation", "Action", "Reward"],
+        ["episodeId", " observation", " action", " reward "],
+        ["\ufeffEPISODE-ID", "OBS", "ACTIONS", "REWARDS"],
+    ],
+)
+def test_columns_may_be_named_as_headings_are(names, tmp_path):
+    rows = [dict(zip(names, row, strict=True)) for row in [(7, 0, 1, 0.5), (7, 1, 2, 1.5)]]
+    steps = read_all(written(tmp_path / "a.parquet", rows), choices_of(NUMBER))
+    assert (steps.rewards.tolist(), steps.fresh.tolist()) == ([0.5, 1.5], [True, False])
+
+
+def test_of_two_spellings_only_the_exact_one_is_taken(tmp_path):
+    path, row = tmp_path / "a.parquet", {"obs": 0, "action": 0, "Reward": 1}
+    assert read_all(written(path, [row | {"reward": 2}]), choices_of(NUMBER)).rewards == [2]
+    with pytest.raises(FormatError, match=r"\['Reward', 'REWARD'\]"):
+        read_all(written(path, [row | {"REWARD": 2}]), choices_of(NUMBER))
 
 
 def test_a_source_with_nothing_to_read_is_an_error(tmp_path):
