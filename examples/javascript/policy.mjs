@@ -18,7 +18,8 @@ export class Policy {
   /** `model` is the ONNX file's path, URL or bytes, and `schema` is its parsed JSON. */
   static async load(ort, model, schema) {
     if (schema.format !== "onnx" || schema.format_version !== 2) {
-      throw new Error(`Expected format onnx 2, not ${schema.format} ${schema.format_version}.`);
+      const found = JSON.stringify({ format: schema.format, format_version: schema.format_version });
+      throw new Error(`Expected format "onnx" and format_version 2, not ${found}.`);
     }
     const session = await ort.InferenceSession.create(model);
     return Object.assign(new Policy(), { ort, schema, session, memories: new Map() });
