@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from importlib.util import find_spec
 from pkgutil import resolve_name
 from typing import Any
 
@@ -79,6 +80,8 @@ def algorithm_config(run: str, given: Mapping[str, Any], is_of_format_1: bool = 
         raise SettingError(f"run cannot be {run!r}. {suggestion(name, ALGORITHMS)}")
     config = ALGORITHMS[name]()
     settings = _renamed(given)
+    if settings.get("framework") in ("tf", "tf2") and not find_spec("tensorflow"):
+        raise SettingError("framework needs TensorFlow: install rllib-ext with its 'tf' extra.")
     new_stack = _on_new_stack(settings)
     config.api_stack(new_stack, new_stack)
     if new_stack and isinstance(settings.get("model"), dict) and "model_config" not in settings:

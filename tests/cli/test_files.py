@@ -65,6 +65,12 @@ def test_check_tries_the_recording_and_every_stage(read, is_module, tmp_path):
         check(3, "8x8")
 
 
+def test_a_missing_tensorflow_is_named(read, monkeypatch):
+    monkeypatch.setattr("rllib_ext.experiments.settings.find_spec", lambda name: None)
+    with pytest.raises(SettingError, match="'tf' extra"):
+        first_config(read(CLEAN + "  framework: tf2"))
+
+
 def test_a_former_tuned_example_runs_under_todays_names(read):
     config = first_config(
         read("""
