@@ -218,7 +218,7 @@ class Gusts(KeyHolder):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         first = super().reset(seed=seed)
         gusts = self.np_random.normal(0, 10, ROUNDS)
-        self.gusts = np.append(gusts - gusts.mean(), 0.0)
+        self.gusts = np.append(gusts - gusts.mean(), [0.0])
         return first
 
     def score(self, action: Any) -> float:

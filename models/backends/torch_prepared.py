@@ -19,6 +19,7 @@ from ..encoder import ForwardPass
 from ..encoder.forward_pass import Field
 from ..encoder.leaves import Coded, Scaled, Unscaled
 from ..encoder.lists import Bag, Ones, Pooled
+from ..encoder.recording import PASSES
 from ..encoder.relative import Relative
 from ..encoder.unpadding import as_layout
 
@@ -95,6 +96,10 @@ class _PreparedList:
                 rows = slice(self.edges[numbers[0]], self.edges[numbers[-1] + 1])
                 if parts := self._parts(forward):
                     self.inputs[rows, :-1] = torch.cat(parts, 1)
+            if len(chunks) > PASSES:  # Or the statistics would follow only the last episodes.
+                ops.start_recording()
+                drawn = np.random.default_rng(0).permutation(len(batch))[: len(chunks[0])]
+                self._parts(as_layout(read(batch.take(drawn)), like.layout, ops))
             self.noted = ops.noted
 
     def _sort_fields(self) -> None:

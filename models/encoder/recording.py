@@ -12,7 +12,7 @@ from .ops import Tensor
 from .statistics import Row
 
 #: A sample of a field is drawn from this many of the latest passes.
-_PASSES = 4
+PASSES = 4
 #: A sample has about `_VALUES` numbers, in this range of rows.
 _VALUES, _ROWS = 32_768, (32, 512)
 #: A row stands for at most so many observations, so that a nearly empty list weighs little.
@@ -40,7 +40,7 @@ class Recording:
 
     def note(self, name: str, x: Tensor, whole: ForwardPass | None) -> None:
         if self.noted is not None:
-            self.noted.setdefault(name, deque(maxlen=_PASSES)).append((x, whole))
+            self.noted.setdefault(name, deque(maxlen=PASSES)).append((x, whole))
 
     def start_recording(self) -> None:
         vars(self)["noted"] = {}  # Past TensorFlow, which would search it for variables.

@@ -7,8 +7,10 @@ so that they keep their scale with any number of entities.
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import numpy as np
 
 from rllib_ext.actions import StructuredChoices
 from rllib_ext.actions.categorical import Offer
@@ -153,12 +155,14 @@ class StructuredHead:
 class _Scorer:
     head: StructuredHead
     forward: ForwardPass
+    #: By list, each row's fields beside its encoding.
+    joined: dict[Path, Tensor] = field(default_factory=dict)
 
     def _outputs(self, single: Single, state: Tensor) -> Tensor:
         ops, layers = self.forward.ops, self.head.layers[single]
         return layers.output(ops, ops.relu(layers.hidden(ops, ops.relu(state))))
 
-    def _by_choice(self, point: Any, layers: Sequence[Linear], offer: Offer) -> Tensor:
+    def _keys(self, point: Any, layers: Sequence[Linear], offer: Offer) -> Tensor:
         ops, lists = self.forward.ops, zip(layers, point.targets, strict=True)
         rows = [layer(ops, self._rows(own.path)) for layer, own in lists]
         return ops.gather(ops.concat(rows, axis=0) if len(rows) > 1 else rows[0], offer.rows)
@@ -167,7 +171,7 @@ class _Scorer:
         ops, outputs = self.forward.ops, self._outputs(chooser, state)
         if keys := self.head.layers[chooser].keys:
             queries = ops.gather(outputs, offer.segments.owner)
-            outputs = ops.row_sum(queries * self._by_choice(chooser, keys, offer))
+            outputs = ops.row_sum(queries * self._keys(chooser, keys, offer))
         return ops.reshape(outputs, (-1,))
 
     def gaussian(self, chooser: Floats, state: Tensor) -> tuple[Tensor, Tensor]:
@@ -180,15 +184,29 @@ class _Scorer:
             return layers[0](ops, ops.clip(action, -3.0, 3.0))
         if offer.rows is None:
             return layers[0](ops, ops.reshape(action, (-1, chooser.part.width)))
-        taken = self._by_choice(chooser, layers, offer) * ops.reshape(action, (-1, 1))
-        return ops.segment_sum(taken, offer.segments.owner, ops.count(offer.segments.lengths))
+        # The layer sees only the row that was taken, which is cheaper than all that were offered.
+        owner, count = offer.segments.owner, ops.count(offer.segments.lengths)
+        numbers = ops.histogram(owner, count, ops.cast(action, "int64") * (offer.rows + 1))
+        seen: Tensor = 0.0
+        for layer, target in zip(layers, cast(Point, chooser).targets, strict=True):
+            rows = self._rows(target.path)
+            is_here = ops.cast(numbers > 0, "int64") * ops.cast(
+                numbers - ops.count(rows) < 1, "int64"
+            )
+            none = ops.constant(np.zeros((1, layer.inputs), np.float32))
+            row = ops.gather(ops.concat([none, rows], axis=0), numbers * is_here)
+            seen = layer(ops, row) * ops.reshape(ops.cast(is_here, "float32"), (-1, 1)) + seen
+            numbers = numbers - ops.count(rows)
+        return seen
 
     def of_rows(self, chooser: Each) -> Tensor:
         return self.head.rows[chooser](self.forward.ops, self._rows(chooser.target))
 
     def _rows(self, path: Path) -> Tensor:
-        rows = rows_of(self.forward, path, self.head.bags)
-        return self.forward.ops.concat([*self.forward.fields.get(path, ()), rows])
+        if path not in self.joined:
+            rows = rows_of(self.forward, path, self.head.bags)
+            self.joined[path] = self.forward.ops.concat([*self.forward.fields.get(path, ()), rows])
+        return self.joined[path]
 
 
 def _summary(forward: ForwardPass, levels: Sequence[Any], old_logps: Sequence[Tensor]) -> Tensor:

@@ -127,7 +127,7 @@ class Linear:
     ) -> None:
         axes = [own if isinstance(own, tuple) else None for own in (inputs, outputs)]
         inputs, outputs = width_of(inputs), width_of(outputs)
-        live = inputs - muted
+        self.inputs, live = inputs, inputs - muted
         deviation = np.sqrt(gain / max(live, 1)) * (np.arange(inputs) < live)[:, None]
         self.weight = weights.add("weight", Initial((inputs, outputs), deviation))
         self.bias = weights.add("bias", Initial((outputs,)))

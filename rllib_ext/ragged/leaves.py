@@ -16,6 +16,17 @@ from .paths import Path
 _NUMERIC_KINDS = "biuf"
 #: A range this wide is some integer or float type's limit, not a fact about the values.
 _NOMINAL_SPAN = 2**31 - 1
+_FEW = 16
+
+
+def _stacked(values: Sequence[Any]) -> np.ndarray:
+    """`np.array(values)`, which takes twice as long for many small arrays."""
+    first = values[0]
+    if len(values) > _FEW and type(first) is np.ndarray and first.ndim:
+        with suppress(ValueError, TypeError):
+            if len(set(map(len, values))) == 1:
+                return np.asarray(np.concatenate(values)).reshape(len(values), *first.shape)
+    return np.array(values)
 
 
 class Leaf(Node):
@@ -58,7 +69,7 @@ class Leaf(Node):
         if not len(values):
             return np.zeros((0, *self.shape), self.stored_dtype)
         with suppress(ValueError, TypeError):
-            array = np.array(values)
+            array = _stacked(values)
             if array.shape[1:] == self.shape and array.dtype.kind in _NUMERIC_KINDS:
                 return array
         return np.stack([self._one_array(index, value) for index, value in enumerate(values)])

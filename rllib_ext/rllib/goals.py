@@ -32,6 +32,7 @@ SHORT_NAMES = {
 }
 #: These only count up, however the policy plays.
 _COUNTERS = ("training_iteration", "time_total_s", "_lifetime", "curriculum/")
+_OF_CURRICULUM = ("curriculum/stage", "curriculum/stages", "curriculum/steps")
 #: Iterations after which a metric that was never reported is taken for a mistake.
 _PATIENCE = 20
 #: The groups of a result, and the most used metrics of one.
@@ -52,7 +53,12 @@ _SAMPLED = [
 
 def metric_name(name: Any) -> str:
     if name not in SHORT_NAMES and "/" not in str(name):
-        raise SettingError(f"There is no metric {name!r}. {suggestion(name, SHORT_NAMES)}")
+        hint = suggestion(name, SHORT_NAMES)
+        if name == "steps":
+            hint = "Write 'timesteps_total', or 'curriculum/steps' for those of a stage."
+        raise SettingError(f"There is no metric {name!r}. {hint}")
+    if str(name).startswith("curriculum/") and name not in _OF_CURRICULUM:
+        raise SettingError(f"There is no metric {name!r}. {suggestion(name, _OF_CURRICULUM)}")
     return SHORT_NAMES.get(name, name)
 
 

@@ -40,7 +40,7 @@ from .playing import Lineup
 logger = logging.getLogger(__name__)
 
 #: How long a step takes, and in seconds where each class but the first begins.
-PACES, _SECONDS = ("quick", "moderate", "slow"), (4e-4, 4e-3)
+PACES, _SECONDS = ("quick", "brisk", "moderate", "slow"), (1e-4, 4e-4, 4e-3)
 #: Each look ends after so many rounds, or once it has had two and this many seconds.
 _ROUNDS, _PATIENCE = 24, 0.25
 _VECTOR_COPIES = 16
@@ -181,6 +181,9 @@ def _timed(found: Probe, collector: Collector, lineup: Lineup) -> tuple[Probe, i
     steps, resets = watch.seconds["step"], watch.seconds["reset"][1:]
     seconds = median(steps) + (median(resets) * len(resets) / len(steps) if resets else 0)
     pace = _steady(seconds / collector.envs.num_envs, lineup.config)
+    # Workers would gain little: a batch's time is mostly fixed, and many agents' is the learner's.
+    if pace == "brisk" and (found.is_vector or agents > 1):
+        pace = "quick"
     samples = [sample for own in surveys if (sample := own.sample())]
     return replace(
         found,
@@ -199,10 +202,8 @@ def _rows(sample: RaggedBatch) -> int:
 
 def _steady(seconds: float, config: Any) -> str:
     """A timing near the border of two classes keeps the last answer, so that a run repeats."""
-    pace, near = (
-        PACES[bisect(_SECONDS, seconds)],
-        {PACES[bisect(_SECONDS, seconds * factor)] for factor in (1 / 2.5, 2.5)},
-    )
+    first, own, last = (bisect(_SECONDS, seconds * factor) for factor in (1 / 2.5, 1, 2.5))
+    pace, near = PACES[own], PACES[first : last + 1]
     if len(near) == 1:
         return pace
     name = repr((getattr(config.env, "__qualname__", config.env), config.env_config)).encode()

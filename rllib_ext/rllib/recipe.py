@@ -14,6 +14,7 @@ Settings = dict[str, Any]
 #: By the environment's pace: its copies, the rows of a minibatch, the epochs and the learning rate.
 #: The slower it is, the more updates each step is worth.
 _EFFORT = {"quick": (32, 256, 3, 3e-3), "moderate": (16, 128, 5, 2e-3), "slow": (8, 64, 5, 1.5e-3)}
+_EFFORT["brisk"] = _EFFORT["quick"]
 #: These update after fewer steps, and so have fewer copies.
 _FEWER_COPIES = {"APPO": 2, "IMPALA": 2, "SAC": 4}
 #: The steps of one copy in a batch, and the minibatches in one.
@@ -28,6 +29,10 @@ _SELF_PLAY_ENTROPY = ((0, 0.25), (500, 0.04), (2000, 0.02))
 _MOST_ENTITIES, _LEAST_MINIBATCH = 32_768, 32
 #: At most so many workers, and so many for a core where they mostly wait.
 _MOST_WORKERS, _WAITING_PER_CORE = 32, 4
+#: With more, each would have too few copies, or the batch would grow.
+_MOST_BRISK_WORKERS = 8
+#: From so many rows in an observation, torch gains from more threads, up to so many.
+_MANY_ROWS, _MOST_THREADS = 64, 4
 
 
 class Recipe:
@@ -40,7 +45,7 @@ class Recipe:
         self.copies, self.minibatch, self.epochs, self.lr = _EFFORT[probe.pace]
         self.is_self_play = isinstance(config.policy_mapping_fn, Matchmaker)
         # Self-play gains more from new games than from further epochs, where games are cheap.
-        if self.is_self_play and probe.pace == "quick" and self.algorithm == "PPO":
+        if self.is_self_play and probe.pace in ("quick", "brisk") and self.algorithm == "PPO":
             self.copies, self.epochs = 4 * self.copies, 1 if probe.is_vector else 2
         self.uses_gpu = bool(probe.gpus and probe.is_large and config.framework_str == "torch")
 
@@ -75,7 +80,7 @@ class Recipe:
         # A step of many agents gives many rows.
         in_all = max(in_all // -(-probe.agents // 4), 2) * (2 if probe.is_vector else 1)
         # A worker with few quick copies would spend its time on calling the model.
-        least = {"quick": in_all // 2, "moderate": 2, "slow": 1}[probe.pace]
+        least = {"quick": in_all // 2, "brisk": 4, "moderate": 2, "slow": 1}[probe.pace]
         copies = probe.most_copies or max(in_all // max(workers, 1), least)
         found = {
             "num_env_runners": workers,
@@ -84,6 +89,9 @@ class Recipe:
         if workers >= probe.cores and "num_env_runners" not in self.given:
             # Tune reserves a core for the learner, which mostly waits for these.
             found["num_cpus_per_env_runner"] = (probe.cores - 1) * 100 // workers / 100
+        has_much_work = probe.is_large or probe.rows >= _MANY_ROWS
+        if has_much_work and probe.cores > 1 and not (workers or self.uses_gpu):
+            found["num_cpus_for_main_process"] = min(probe.cores, _MOST_THREADS)
         if self.is_new:
             return found | {"num_learners": 0, "num_gpus_per_learner": self._gpus()}
         return found | {"num_gpus": self._gpus()}
@@ -96,10 +104,13 @@ class Recipe:
         # With TensorFlow, RLlib's APPO and IMPALA cannot sample in the process that learns.
         least = int(self.algorithm in ("APPO", "IMPALA") and self.config.framework_str != "torch")
         least = max(least, int(probe.needs_own_process))
-        if probe.most_copies or (probe.pace == "quick" and not self.uses_gpu):
+        # The others sample so little between updates that calling a worker would take as long.
+        is_quick = probe.pace == "quick" or (probe.pace == "brisk" and self.algorithm != "PPO")
+        if probe.most_copies or (is_quick and not self.uses_gpu):
             return least
         wanted = probe.cores * (_WAITING_PER_CORE if probe.waits else 1) - self.uses_gpu
-        wanted = min(wanted, probe.most_workers, _MOST_WORKERS)
+        most = _MOST_BRISK_WORKERS if probe.pace == "brisk" and not self.uses_gpu else _MOST_WORKERS
+        wanted = min(wanted, probe.most_workers, most)
         return wanted if wanted > 1 else least
 
     def _batch(self, otherwise: int) -> int:

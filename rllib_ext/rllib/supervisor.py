@@ -27,6 +27,7 @@ from .new_stack.replay import use_columnar_replay
 from .new_stack.stack import on_learners
 from .refusals import algorithm_name, defaults_of, refuse_unsupported, settle
 from .stacks import stack_of
+from .torch_threads import share_cores
 
 logger = logging.getLogger(__name__)
 
@@ -182,6 +183,7 @@ class Supervisor:
     def _training_step(self, own: Callable[[], Any]) -> Any:
         config, workers = self.algo.config, self.algo.env_runner_group
         self._require_learners_alive()
+        share_cores()
         if not workers.num_remote_workers():
             return own()
         if not workers.num_healthy_remote_workers():  # APPO would turn to its local one, and fail.

@@ -136,7 +136,7 @@ def test_a_timing_near_a_border_keeps_its_class(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     config = PPOConfig().environment(Walk)
     paces = [probing._steady(seconds, config) for seconds in (3.9e-4, 4.1e-4, 1e-5, 0.035)]
-    assert paces == ["quick", "quick", "quick", "slow"]
+    assert paces == ["brisk", "brisk", "quick", "slow"]
 
 
 def test_later_changes_hold(build):
@@ -204,6 +204,18 @@ def test_a_gpu_serves_large_observations():
     )
     assert (small.num_gpus_per_learner, small.num_env_runners) == (0, 0)
     assert (large.num_gpus_per_learner, large.num_env_runners) == (1, 15)
+
+
+@pytest.mark.parametrize(("cores", "workers"), [(1, 0), (2, 2), (4, 4), (64, 8)])
+def test_workers_share_a_brisk_environments_copies_and_leave_its_batch(cores, workers):
+    experiment, machine = from_data({"env": "CartPole-v1"}), Probe(cores=cores, most_workers=99)
+    alone, shared = (
+        make_config(experiment, False, replace(machine, pace=own)) for own in ("quick", "brisk")
+    )
+    assert (alone.num_env_runners, shared.num_env_runners) == (0, workers)
+    assert max(workers, 1) * shared.num_envs_per_env_runner == alone.num_envs_per_env_runner
+    for name in ("train_batch_size", "minibatch_size", "num_epochs", "lr"):
+        assert getattr(shared, name) == getattr(alone, name)
 
 
 def test_a_slow_environment_gets_workers_and_small_batches(local_ray):

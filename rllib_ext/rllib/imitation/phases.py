@@ -25,6 +25,8 @@ _AGREEMENTS, _REPLAYS = (0.6, 0.95), (24, 3)
 _LEAST_ROUND = 512
 #: Recorded steps are learned from in so many rounds, and sent to the learners so many at once.
 _ROUNDS, _PIECE = 20, 8192
+#: A run can report, save and stop only between rounds, so very many steps take more of those.
+_LONGEST_ROUND = 16 * _PIECE
 #: Rounds in which the held-out loss of data that was seen before may fail to fall.
 _PATIENCE = 3
 
@@ -127,7 +129,7 @@ class Imitation:
     def _learn_from_data(self, steps: int) -> None:
         algo, settings = self.algo, self.settings
         if is_copying := self.phase == IMITATING:
-            steps = min(-(-settings.steps // _ROUNDS), settings.steps - self.taught)
+            steps = min(-(-settings.steps // _ROUNDS), _LONGEST_ROUND, settings.steps - self.taught)
         for policy_id, source in self.sources.items():
             if policy_id not in self._recordings:
                 self._recordings[policy_id] = RecordedLessons(algo, policy_id, source)

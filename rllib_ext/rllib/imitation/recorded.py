@@ -70,7 +70,7 @@ class RecordedLessons:
             chunk = next(self._chunks)
             is_held = (chunk.episodes % _HOLD_OUT == 0) & (chunk.episodes != self._first_episode)
             slots = (self._slot + chunk.fresh.cumsum()) % (_CHUNK + 1)
-            rewards = np.append(self._reward, chunk.rewards[:-1]) * ~chunk.fresh
+            rewards = np.append([self._reward], chunk.rewards[:-1]) * ~chunk.fresh
             self._slot, self._reward = slots[-1], chunk.rewards[-1]
             ids = np.full(len(slots), None) if chunk.agent_ids is None else chunk.agent_ids
             waiting = Waiting(ids, slots, chunk.observations, None, chunk.fresh, rewards)

@@ -126,7 +126,7 @@ def _values(module: Any, batch: Batch, device: torch.device, minibatch: int | No
 
 def _advantages(batch: Batch, values: np.ndarray, config: Any, scale: ReturnScale | None) -> Batch:
     terminated, rewards = batch[Columns.TERMINATEDS], batch[Columns.REWARDS]
-    next_values = np.where(terminated, 0.0, np.append(values[1:], 0.0))
+    next_values = np.where(terminated, 0.0, np.append(values[1:], [0.0]))
     is_last = terminated | batch[Columns.TRUNCATEDS]
     # RLlib standardises advantages together with those of the masked rows, which mean nothing.
     counted: Any = slice(None)
