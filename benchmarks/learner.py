@@ -41,7 +41,7 @@ for _ in sys.stdin:
 def _elsewhere(stack, config, cores, root=_ROOT):
     """Like `training`, in a process of its own that lasts as long as `stack`."""
     code = _SERVER.format(config=config, cores=sorted(os.sched_getaffinity(0))[:cores])
-    variables = os.environ | {"PYTHONPATH": str(root), "OMP_NUM_THREADS": str(cores)}
+    variables = os.environ | {"PYTHONPATH": str(root)}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     server = stack.enter_context(
         subprocess.Popen([sys.executable, "-c", code], cwd=root, env=variables, **pipes)

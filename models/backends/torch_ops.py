@@ -18,6 +18,7 @@ from ..encoder import ForwardPass, Segments
 from ..encoder.network import Network
 from ..encoder.recording import Recording
 from .torch_attention import attend
+from .torch_blocks import plain_first_layer, pooled_in_blocks
 from .torch_prepared import Prepared
 from .torch_resident import Resident
 
@@ -54,6 +55,7 @@ class TorchOps(Recording, nn.Module):
             _, numbers = read_numbered(np.asarray(observations))
             forward = ForwardPass.of_steps(self, layout, *source.cut(numbers))
             forward.first_layer = partial(source.first_layer, self.read, numbers)
+            forward.pooled = partial(pooled_in_blocks, forward.first_layer)
             return forward
         if isinstance(source, Resident):
             resident, numbers = read_numbered(np.asarray(observations))
@@ -66,7 +68,10 @@ class TorchOps(Recording, nn.Module):
             tensors, count = [torch.from_numpy(array) for array in given], len(batch.arrays)
             if (device := self.device).type != "cpu":
                 tensors = [tensor.to(device, non_blocking=True) for tensor in tensors]
-        return ForwardPass.of_steps(self, layout, tensors[:count], *tensors[count:])
+        forward = ForwardPass.of_steps(self, layout, tensors[:count], *tensors[count:])
+        if self.device.type == "cpu":
+            forward.pooled = partial(pooled_in_blocks, plain_first_layer)
+        return forward
 
     def encode(self, observations: RaggedBatch | Rows) -> tuple[Tensor, ForwardPass]:
         forward = self.read(observations)

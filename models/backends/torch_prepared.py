@@ -4,7 +4,7 @@ Most of a row's encoding, such as scaled numbers, counts and places, depends on 
 for as long as the statistics of observations do, which under PPO is a whole train batch.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,11 +47,12 @@ class Prepared:
         numbers: np.ndarray,
         entities: Pooled,
         forward: ForwardPass,
-    ) -> Tensor:
-        """After its ReLU. `forward` is what `read` gives of the observations at `numbers`."""
+        sizes: Sequence[int],
+    ) -> Iterator[Tensor]:
+        """A `FirstLayer`. `forward` is what `read` gives of the observations at `numbers`."""
         if (key := (entities, forward.ops)) not in self._lists:
             self._lists[key] = _PreparedList(entities, self.batch, read, forward)
-        return self._lists[key].first_layer(forward, numbers)
+        return self._lists[key].first_layer(forward, numbers, sizes)
 
 
 @dataclass
@@ -125,7 +126,9 @@ class _PreparedList:
             places += by_place
         return parts + (self.entities.place.parts(forward) if self.entities.place else []) + places
 
-    def first_layer(self, forward: ForwardPass, numbers: np.ndarray) -> Tensor:
+    def first_layer(
+        self, forward: ForwardPass, numbers: np.ndarray, sizes: Sequence[int]
+    ) -> Iterator[Tensor]:
         ops: Any = forward.ops
         if ops.noted is not None:
             ops.noted |= self.noted
@@ -136,11 +139,14 @@ class _PreparedList:
         pairs = zip(self.bags, self.order_rows, strict=True)
         folded = [ops.weight(bag.order).mm(weight[own]) for bag, own in pairs]
         whole = torch.cat([weight.index_select(0, self.fixed_rows), *folded, bias[None]])
-        outputs = self.inputs.index_select(0, rows).mm(whole)
         if self.learned:
-            others = torch.cat([field(forward) for field in self.learned], 1)
-            outputs.addmm_(others, weight.index_select(0, self.learned_rows))
-        return outputs.relu_()
+            others = torch.cat([field(forward) for field in self.learned], 1).split(list(sizes))
+            of_others = weight.index_select(0, self.learned_rows)
+        for number, block in enumerate(rows.split(list(sizes))):
+            outputs = self.inputs.index_select(0, block).mm(whole)
+            if self.learned:
+                outputs.addmm_(others[number], of_others)
+            yield outputs.relu_()
 
 
 def _is_fixed(field: Field) -> bool:

@@ -45,7 +45,7 @@ class Attention:
         embedded = [entities.embed(forward) for entities in self.lists]
         each = [forward.segments(entities.path) for entities in self.lists]
         if len(each) == 1:
-            forward.rows[self.lists[0].path] = self._transform(ops, embedded[0], each[0])
+            forward.rows[self.lists[0].path] = [self._transform(ops, embedded[0], each[0])]
             return
         x = ops.concat(embedded, axis=0)
         joint = ops.segments(reduce(add, [segments.lengths for segments in each]), ops.count(x))
@@ -57,7 +57,7 @@ class Attention:
             ops, ops.segment_sum(x, ops.concat(places, axis=0), ops.count(x)), joint
         )
         for entities, place in zip(self.lists, places, strict=True):
-            forward.rows[entities.path] = ops.gather(x, place)
+            forward.rows[entities.path] = [ops.gather(x, place)]
 
     def _transform(self, ops: Ops, x: Tensor, segments: Segments) -> Tensor:
         for block in self.blocks:

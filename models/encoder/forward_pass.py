@@ -1,6 +1,6 @@
 """The state of one forward pass."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from typing import Any, Protocol
 
@@ -22,8 +22,8 @@ class ForwardPass(TensorColumns):
         self, ops: Ops, layout: Layout, arrays: Sequence[Tensor], forbidden: Tensor | None = None
     ) -> None:
         super().__init__(ops, layout, arrays, forbidden)
-        #: The encoded rows of each list.
-        self.rows: dict[Path, Tensor] = {}
+        #: The encoded rows of each list, in one block or several.
+        self.rows: dict[Path, list[Tensor]] = {}
         #: The fields that those were made from, and under None, those that are in no list.
         self.fields: dict[Path | None, list[Tensor]] = {}
         #: What each board adds to the logits of the action.
@@ -36,8 +36,10 @@ class ForwardPass(TensorColumns):
         self.critic: Sequence[Tensor] = ()
         #: The columns of a structured action, or the noise to draw one from.
         self.decided: Sequence[Tensor] = ()
-        #: Gives a list's rows after their first layer, where a backend has a quicker way.
-        self.first_layer: Callable[[Any, ForwardPass], Tensor] | None = None
+        #: Where a backend has quicker ways: to a list's rows after their first layer, in blocks of
+        #: given sizes, and to its `rows` with each list's maximum and sum.
+        self.first_layer: Callable[[Any, ForwardPass, Any], Iterator[Tensor]] | None = None
+        self.pooled: Callable[[Any, ForwardPass], Sequence[Any]] | None = None
 
     @staticmethod
     def of_steps(
@@ -49,6 +51,12 @@ class ForwardPass(TensorColumns):
         forward.past = (past[0], ForwardPass(ops, steps.newest, past[1:])) if past else None
         forward.previous, forward.critic, forward.decided = previous, critic, decided
         return forward
+
+    def encoded(self, path: Path) -> Tensor:
+        """A list's `rows` as one tensor."""
+        if len(self.rows[path]) > 1:
+            self.rows[path] = [self.ops.concat(self.rows[path], axis=0)]
+        return self.rows[path][0]
 
     def anew(self, ops: Ops) -> "ForwardPass":
         """Another pass over the same tensors, with nothing encoded yet."""

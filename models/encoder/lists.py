@@ -94,22 +94,28 @@ class Pooled:
         self.first = Linear(weights.under("first"), inputs, width, _GAIN, muted)
         self.second = Linear(weights.under("second"), width, width, _GAIN)
 
+    def inputs(self, forward: ForwardPass) -> Tensor:
+        forward.fields[self.path] = self.row.parts(forward)
+        places = self.place.parts(forward) if self.place else []
+        return forward.ops.concat(forward.fields[self.path] + places)
+
     def embed(self, forward: ForwardPass) -> Tensor:
         """Each row on its own, before the last ReLU."""
         ops = forward.ops
         if forward.first_layer:
-            return self.second(ops, forward.first_layer(self, forward))
-        forward.fields[self.path] = self.row.parts(forward)
-        parts = forward.fields[self.path] + (self.place.parts(forward) if self.place else [])
-        return self.second(ops, ops.relu(self.first(ops, ops.concat(parts))))
+            rows = [forward.count(self.path)]
+            return self.second(ops, next(forward.first_layer(self, forward, rows)))
+        return self.second(ops, ops.relu(self.first(ops, self.inputs(forward))))
 
     def __call__(self, forward: ForwardPass) -> Tensor:
         ops, segments = forward.ops, forward.segments(self.path)
-        if self.path not in forward.rows:
-            forward.rows[self.path] = ops.relu(self.embed(forward))
-        rows = forward.rows[self.path]
+        if self.path not in forward.rows and forward.pooled and self.kind == POOLED:
+            forward.rows[self.path], maximum, total = forward.pooled(self, forward)
+        else:
+            if self.path not in forward.rows:
+                forward.rows[self.path] = [ops.relu(self.embed(forward))]
+            maximum, total = ops.pool(forward.encoded(self.path), segments)
         lengths = ops.reshape(ops.cast(segments.lengths, "float32"), (-1, 1))
-        maximum, total = ops.pool(rows, segments)
         mean = total / ops.clip(lengths, 1.0, None)
         return ops.concat([maximum, mean, ops.log1p(lengths)])
 
@@ -187,4 +193,4 @@ def rows_of(forward: ForwardPass, path: Path, bags: Mapping[Path, Bag]) -> Tenso
         return one_hot(forward.ops, forward.column((*path, ROWS)), bag.kinds)
     if path not in forward.rows:
         raise SettingError(f"The encoder makes no rows of {column_name(path)}.")
-    return forward.rows[path]
+    return forward.encoded(path)

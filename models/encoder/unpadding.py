@@ -85,7 +85,7 @@ def as_layout(source: ForwardPass, layout: Layout, ops: TensorOps) -> ForwardPas
     forward = ForwardPass(ops, layout, _arrays(source, layout, ops), source.forbidden)
     forward.decided = source.decided
     if source.layout.columns == layout.columns:
-        forward.first_layer = source.first_layer
+        forward.first_layer, forward.pooled = source.first_layer, source.pooled
     if source.past:
         forward.past = source.past[0], as_layout(source.past[1], layout, ops)
     return forward

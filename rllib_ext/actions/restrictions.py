@@ -72,7 +72,7 @@ class SelectRestriction(Restriction):
     """A `Select`. Only the entities of `target` can be picked, and 0 where there is none."""
 
     def scores(self, forward: Any, outputs: Any, inputs: int) -> Any:
-        ops, rows = forward.ops, forward.rows[self.target]
+        ops, rows = forward.ops, forward.encoded(self.target)
         queries = ops.gather(outputs * inputs**-0.5, forward.segments(self.target).owner)
         return self._by_slot(forward, ops.reshape(ops.row_sum(rows * queries), (-1,)))
 

@@ -80,6 +80,8 @@ def test_a_restarted_worker_is_in_the_stage_of_the_others(build):
         (STAGES[:1], "the last has none"),
         ([{"untill": {}}], "no key 'untill'"),
         ([{"until": {"episode_retrun_mean": 1}}, {}], "no metric 'episode_retrun_mean'"),
+        ([{"until": {"steps": 1}}, {}], "'curriculum/steps' for those of a stage"),
+        ([{"until": {"curriculum/step": 1}}, {}], "no metric 'curriculum/step'"),
         ([{"until": {"episode_return_mean": "high"}}, {}], "must be a number"),
         ([{**STAGES[0], "env_config": {"actions": 3}}, {}], "the same spaces"),
         ([STAGES[0], {**STAGES[0], "env_config": {"actions": 3}}, {}], "the same spaces"),

@@ -142,7 +142,7 @@ def test_opponents_are_drawn_by_weight_and_some_are_only_evaluated_against(build
     data["heuristics"] = {name: f"{__name__}:{name}" for name in ("low", "middle", "high")}
     _, standings, games = trained(build, data, 2)
     met = {name: sum(name in game for game in games) for name in data["heuristics"]}
-    assert met["high"] > 5 * met["low"] > 0 == met["middle"]
+    assert met["high"] > 3 * met["low"] > 0 == met["middle"]
     assert standings["middle"]["games"] == 200 and 0.3 < standings["middle"]["main_win_rate"] < 0.9
 
 

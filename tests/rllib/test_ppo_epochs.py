@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import tree
-from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Sequence
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.policy.sample_batch import concat_samples
 from ray.tune.utils.util import flatten_dict
@@ -191,6 +191,33 @@ def test_prepared_inputs_change_neither_features_nor_gradients(seed, monkeypatch
         found.append((features, gradients, sorted(ops.take_samples())))
     torch.testing.assert_close(found[1][:2], found[0][:2], atol=1e-4, rtol=1e-4)
     assert found[1][2] == found[0][2]
+
+
+@pytest.mark.parametrize("prepares", [False, True])
+@pytest.mark.parametrize("seed", range(25))
+def test_blocks_change_neither_features_nor_rows_nor_gradients(seed, prepares, monkeypatch):
+    rng = np.random.default_rng(seed)
+    ops = make(space := Sequence(random_space(rng)))
+    seen = [tuple(member(space.feature_space, rng) for _ in range(n)) for n in (0, 3, 0, 7, 1, 0)]
+    rows, found = rows_for("cpu", ops.network.layout.pack(seen), np.arange(6), prepares), []
+    for block in (10**9, 2 * ops.network.options.width):
+        monkeypatch.setattr("rllib_ext.models.backends.torch_blocks._BLOCK", block)
+        features, forward = ops.encode(rows)
+        assert (len(forward.rows[()]) > 1) == (block < 10**9)
+        loss = features.square().sum() + forward.encoded(()).sum()
+        gradients = torch.autograd.grad(loss, list(ops.parameters()), materialize_grads=True)
+        found.append((features, forward.encoded(()), gradients))
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
+
+
+def test_a_prepared_batchs_statistics_follow_all_of_it(monkeypatch):
+    monkeypatch.setattr("rllib_ext.models.backends.torch_prepared._CHUNK", 100)
+    ops = make(Sequence(Box(0, 2000, (1,))))
+    batch = ops.network.layout.pack([(np.float32([number]),) for number in range(2000)])
+    ops.start_recording()
+    ops.encode(rows_for("cpu", batch, np.arange(8), prepares=True))
+    (sample,) = ops.take_samples().values()
+    assert 800 < sample.mean() < 1200
 
 
 @pytest.mark.slow
