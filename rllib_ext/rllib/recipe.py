@@ -31,8 +31,6 @@ _MOST_ENTITIES, _LEAST_MINIBATCH = 32_768, 32
 _MOST_WORKERS, _WAITING_PER_CORE = 32, 4
 #: With more, each would have too few copies, or the batch would grow.
 _MOST_BRISK_WORKERS = 8
-#: From so many rows in an observation, torch gains from more threads, up to so many.
-_MANY_ROWS, _MOST_THREADS = 64, 4
 
 
 class Recipe:
@@ -89,9 +87,6 @@ class Recipe:
         if workers >= probe.cores and "num_env_runners" not in self.given:
             # Tune reserves a core for the learner, which mostly waits for these.
             found["num_cpus_per_env_runner"] = (probe.cores - 1) * 100 // workers / 100
-        has_much_work = probe.is_large or probe.rows >= _MANY_ROWS
-        if has_much_work and probe.cores > 1 and not (workers or self.uses_gpu):
-            found["num_cpus_for_main_process"] = min(probe.cores, _MOST_THREADS)
         if self.is_new:
             return found | {"num_learners": 0, "num_gpus_per_learner": self._gpus()}
         return found | {"num_gpus": self._gpus()}
