@@ -8,7 +8,7 @@ from typing import Any
 from ray.rllib.utils import metrics as keys
 
 from rllib_ext.errors import SettingError
-from rllib_ext.validation import Section, validate_section
+from rllib_ext.validation import Section, validate
 
 from .environments import first_seed
 from .goals import STEPS, TRAINED_RETURN, Goals, require_reportable, trained_return_in
@@ -41,7 +41,8 @@ def set_curriculum(config: Any, stages: Any) -> None:
             f"curriculum must be a list of stages, each with env_config and until, not {stages!r}."
         )
     for number, stage in enumerate(stages, 1):
-        validate_section(Stage, stage, f"curriculum's stage {number}")
+        name = f"curriculum's stage {number}"
+        validate(Stage, stage, f"{name} has no key", f"{name}: {{}}".format)
         if bool(_goals(stage, number).goals) == (number == len(stages)):
             raise SettingError(
                 f"curriculum's stage {number} of {len(stages)}: each stage but the last needs "
