@@ -35,6 +35,7 @@ logger = logging.getLogger(__name__)
 ERRORS_KEY = "errors"
 #: How often each worker may be restarted, or a sample come back empty, with no step in between.
 _MOST_TRIES = 3
+_POLL_SECONDS = 0.005
 #: In seconds. RLlib's timeouts have no value for "never" that all of them accept.
 _A_MONTH = 30 * 24 * 3600
 
@@ -209,6 +210,8 @@ class Supervisor:
         if steps != self._progress[0]:
             self._progress, self._empty_samples = (steps, restarts, time.monotonic()), 0
             return
+        # APPO and IMPALA poll without a pause, which starves their learner's thread and workers.
+        time.sleep(_POLL_SECONDS)
         _, earlier_restarts, since = self._progress
         limit = f"sample_timeout_s={config.sample_timeout_s}"
         if restarts - earlier_restarts >= _MOST_TRIES * workers.num_remote_workers():

@@ -113,6 +113,22 @@ def test_errors_on_a_worker_are_counted_with_the_first_traceback(build, stack):
     )
 
 
+@pytest.mark.parametrize("stack", ["rlmodule", slow("modelv2")])
+def test_appo_pauses_between_polls_of_its_workers(build, monkeypatch, stack):
+    algo = build(configure(config_for(stack, Slow, "APPO", {"step": 0.02}, num_env_runners=1)))
+    workers, polls = algo.env_runner_group, []
+    plain = workers.fetch_ready_async_reqs
+
+    def poll(*args, **kwargs):
+        polls.append(time.monotonic())
+        return plain(*args, **kwargs)
+
+    monkeypatch.setattr(workers, "fetch_ready_async_reqs", poll)
+    while len(polls) < 50:
+        algo.train()
+    assert np.median(np.diff(polls)) >= 0.005
+
+
 class Buggy(RLlibCallback):
     def on_episode_end(self, **kwargs):
         raise KeyError("my callback's bug")
