@@ -10,5 +10,3 @@ config:
   num_env_runners: 1
   num_envs_per_env_runner: 64
   train_batch_size: 1024
-  entropy_coeff: 0.01
-  lr: 2e-3
