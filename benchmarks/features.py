@@ -19,6 +19,7 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from rllib_ext import Chain, ForEach, ModelRunner, Recorder, Select, default_config, export
+from rllib_ext.rllib.supervision import supervisor_of
 
 from . import timing
 from .own_models import Module
@@ -99,10 +100,21 @@ def config_of(ships, env=Harbour, action=None, **options):
     return config.env_runners(num_env_runners=0).debugging(seed=0)
 
 
+def _studying(algo):
+    """Gives the recorded steps that one iteration learns from."""
+    state = supervisor_of(algo).guidance.get_state
+    before = state()["imitation"]["taught"]
+    algo.train()
+    return state()["imitation"]["taught"] - before
+
+
 def _compare(name, configs):
     """The first is the measure of the others."""
     algos = {key: config.build_algo() for key, config in configs.items()}
-    found = timing.rates({key: training(algo) for key, algo in algos.items()})
+    works = {key: training(algo) for key, algo in algos.items()}
+    if "recorded" in algos:
+        works["recorded"] = partial(_studying, algos["recorded"])
+    found = timing.rates(works)
     timing.show(f"{name}, steps/s", found, {(first := next(iter(found))): found.pop(first)})
     for algo in algos.values():
         algo.stop()
