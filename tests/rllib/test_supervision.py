@@ -116,7 +116,7 @@ def test_errors_on_a_worker_are_counted_with_the_first_traceback(build, stack):
 @pytest.mark.parametrize("stack", ["rlmodule", slow("modelv2")])
 def test_appo_pauses_between_polls_of_its_workers(build, monkeypatch, stack):
     algo = build(configure(config_for(stack, Slow, "APPO", {"step": 0.02}, num_env_runners=1)))
-    workers, polls = algo.env_runner_group, []
+    workers, polls = algo.env_runner_group._worker_manager, []
     plain = workers.fetch_ready_async_reqs
 
     def poll(*args, **kwargs):
