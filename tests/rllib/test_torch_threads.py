@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from rllib_ext.local_ray import usable_cores
+
 #: Prints the processor's seconds that go to spinning after one operation, and then the threads.
 SPINNING = """
 import time, torch
@@ -24,7 +26,7 @@ print(plain, sorted(spun() for _ in range(9))[4], torch.get_num_threads())
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux" or os.cpu_count() < 2, reason="for GNU OpenMP's teams")
+@pytest.mark.skipif(sys.platform != "linux" or usable_cores() < 2, reason="for GNU OpenMP's teams")
 def test_they_stop_spinning_and_keep_their_number():
     variables = {key: own for key, own in os.environ.items() if "OMP_" not in key}
     output = subprocess.check_output([sys.executable, "-c", SPINNING], env=variables, timeout=120)
